@@ -1,0 +1,1 @@
+"""Kafka, files and alert hooks. Imports nothing from ``priorwatch``."""

@@ -1,0 +1,1 @@
+"""Detect, price and correct class-prior shift in deployed classifiers."""

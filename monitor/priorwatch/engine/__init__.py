@@ -1,0 +1,1 @@
+"""The scorer, joiner and learner. No sockets, files, clocks or logging."""

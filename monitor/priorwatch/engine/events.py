@@ -1,0 +1,60 @@
+"""A batch of events as the engine takes it, whatever it was read from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+
+NO_TIME = int(np.iinfo(np.int64).min)
+"""Stands for a missing time in arrays of UTC microseconds."""
+
+Scale = Literal["probability", "logit", "percent"]
+
+
+class Coded(NamedTuple):
+    """A text column as indices into its distinct values; -1 is a missing value."""
+
+    codes: Ints
+    names: Sequence[str]
+
+    @classmethod
+    def of(cls, values: Sequence[str | None]) -> "Coded":
+        """Encode plain values."""
+        names = [name for name in dict.fromkeys(values) if name is not None]
+        index: dict[str | None, int] = {name: code for code, name in enumerate(names)}
+        index[None] = -1
+        return cls(np.fromiter(map(index.__getitem__, values), np.int64, len(values)), names)
+
+    def lookup(self, table: Sequence[int] | Ints, missing: int = -1) -> Ints:
+        """Replace each value by its entry in ``table``, which parallels ``names``."""
+        return np.append(np.asarray(table, np.int64), missing)[self.codes]
+
+
+@dataclass(frozen=True)
+class Events:
+    """Every row that was read, in order, including those a reader could not make sense of."""
+
+    score: Floats | None = None
+    """``(n,)`` scores of the positive class on the model's own scale; NaN where missing."""
+    class_scores: Floats | None = None
+    """``(n, len(class_names))`` scores from the per-class columns; NaN where missing."""
+    class_names: Sequence[str] = ()
+    ts: Ints | None = None
+    """Event time in UTC microseconds, or ``NO_TIME``."""
+    model: Coded | None = None
+    version: Coded | None = None
+    segment: Coded | None = None
+    label: Coded | None = None
+    ids: Sequence[str | None] | None = None
+    """Needed only when labels are joined by id."""
+    fields: Mapping[str, Floats] = field(default_factory=dict)
+    """The numeric fields that costs depend on; NaN where missing."""
+    faults: Mapping[int, str] = field(default_factory=dict)
+    """Why the reader refused a row, by its index. The engine adds its own reasons."""
+
+    def __len__(self) -> int:
+        scores = self.score if self.score is not None else self.class_scores
+        return 0 if scores is None else len(scores)

@@ -1,0 +1,94 @@
+"""What the learner publishes and is told. Each record's JSON form is public."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+AlertKind = Literal["prior_shift", "other_drift", "data_quality", "silence", "performance"]
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """A numbered rule: ``corrected`` is proportional to ``calibrated ** power * weights``."""
+
+    model: str
+    segment: str | None = None
+    version: int
+    """Counts up from 0 within a model, across its segments."""
+    row: int
+    """How many of the model's rows came before it."""
+    ts: datetime | None
+    applied: dict[str, float]
+    weights: dict[str, float]
+    power: float = 1.0
+    threshold: float | None
+    raw_threshold: float | None
+    caution: float = 1.0
+    """The first class's odds are multiplied by this for the decision, to keep review capacity."""
+    reason: str
+    baseline: str
+    """The fingerprint of the baseline that it is meant for."""
+    proposed: dict[str, object] | None = None
+    """In shadow mode, the ``applied`` and thresholds that would have been put in force."""
+
+
+class Alert(Struct, frozen=True, kw_only=True):
+    """One incident starting, changing or ending. Every record of an incident has its ``id``."""
+
+    id: str
+    model: str
+    segment: str | None = None
+    kind: AlertKind
+    status: Literal["firing", "resolved"]
+    update: int = 0
+    """0 when the incident opens; counts up with each later record of it."""
+    row: int
+    onset_row: int
+    ts: datetime | None
+    onset_ts: datetime | None = None
+    message: str
+    details: dict[str, object] = {}  # noqa: RUF012 - msgspec copies an empty default
+
+
+class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """An operator's order. ``release`` hands control back to the learner."""
+
+    action: Literal["freeze", "pin", "rollback", "release"]
+    model: str | None = None
+    """Unset: the only model."""
+    segment: str | None = None
+    prior: dict[str, float] | None = None
+    """For ``pin``. Classes left out share the rest as they did in the reference."""
+    version: int | None = None
+    """For ``rollback``. Unset: the policy before the current one."""
+    note: str = ""
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """Where one model or segment stands."""
+
+    model: str
+    segment: str | None
+    state: Literal["too_little_data", "stable", "shifted", "unreliable", "too_weak"]
+    rows: int
+    rejected: int
+    ts: datetime | None
+    reference: dict[str, float]
+    estimate: dict[str, float]
+    low: dict[str, float]
+    high: dict[str, float]
+    cross_check: dict[str, float] | None
+    """The confusion-matrix estimate; None while it cannot be solved."""
+    statistic: float
+    """The guarded statistic as a multiple of the level that alerts."""
+    misfit: float
+    policy: Policy
+    incidents: list[Alert]
+    expected: dict[str, float | None]
+    """Label-free performance; empty while it is withheld."""
+    labels: dict[str, object]
+    """What late labels say; empty without them."""
+    observed: list[float]
+    """Recent shares of the baseline's score cells."""
+    fitted: list[float]
+    """The shares that the best mixture of the reference's classes gives those cells."""

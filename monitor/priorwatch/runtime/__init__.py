@@ -1,0 +1,1 @@
+"""Joins the engine to files, Kafka, hooks and HTTP."""
