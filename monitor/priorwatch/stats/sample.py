@@ -1,0 +1,84 @@
+"""A few weighted rows that stand for a whole labelled reference."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+
+
+class Sample(NamedTuple):
+    """``(m, K)`` calibrated scores, with each row's class index, weight and cost fields."""
+
+    calibrated: Floats
+    labels: Ints
+    weights: Floats
+    fields: Mapping[str, Floats]
+
+
+def subsample(
+    calibrated: Floats,
+    labels: Ints,
+    fields: Mapping[str, Floats],
+    max_rows: int,
+    weights: Floats | None = None,
+) -> Sample:
+    """Keep at most ``max_rows`` rows, but one of every class, without drawing random numbers.
+
+    Each class keeps its total weight. Its rows are taken at even steps along their ranking, more
+    densely in both tails and where fields are large, and weighted by the inverse of that density.
+    A rate of 0.001 among 2,000 kept rows is then off by about 1% of itself at most.
+
+    >>> scores = np.linspace(0, 1, 1000)
+    >>> sample = subsample(np.column_stack([1 - scores, scores]), np.arange(1000) % 2, {}, 100)
+    >>> len(sample.labels), np.bincount(sample.labels, sample.weights).round(9)
+    (100, array([500., 500.]))
+    """
+    weights = np.ones(len(labels)) if weights is None else np.asarray(weights, np.float64)
+    rows = np.flatnonzero(weights > 0)
+    new_weights = weights[rows]
+    if len(rows) > max_rows:
+        # Near 1 the first of two probabilities has lost the digits that the second still has.
+        rank = calibrated[rows, 1 if calibrated.shape[1] == 2 else labels[rows]]
+        rows = rows[np.lexsort((rank, labels[rows]))]
+        groups = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
+        sizes = np.array([len(group) for group in groups], np.float64)
+        quota = max(1, int(_level(sizes, np.ones(len(sizes)), max_rows) + 1e-9))
+        octaves = _octaves(fields, len(labels))
+        picks = [_thin(group, weights[group], octaves[group], quota) for group in groups]
+        rows = np.concatenate([kept for kept, _ in picks])
+        new_weights = np.concatenate([weight for _, weight in picks])
+    kept_fields = {name: values[rows] for name, values in fields.items()}
+    return Sample(calibrated[rows], labels[rows], new_weights, kept_fields)
+
+
+def _octaves(fields: Mapping[str, Floats], rows: int) -> Floats:
+    """How many doublings each row's fields lie above the ordinary."""
+    magnitude = np.zeros(rows)
+    for values in fields.values():
+        size = np.abs(np.nan_to_num(values, posinf=0, neginf=0))
+        magnitude += size / (size.mean() or 1) / len(fields)
+    return np.floor(np.log2(1 + magnitude))
+
+
+def _level(caps: Floats, slopes: Floats, total: float) -> float:
+    """The ``x`` at which ``sum(min(caps, x * slopes))`` reaches ``total``."""
+    order = np.argsort(caps / slopes)
+    caps, slopes = caps[order], slopes[order]
+    return float(np.max((total - (caps.cumsum() - caps)) / slopes[::-1].cumsum()[::-1]))
+
+
+def _thin(rows: Ints, weights: Floats, octaves: Floats, quota: int) -> tuple[Ints, Floats]:
+    """Systematic sampling, with unequal chances, of one class's rows in order of score."""
+    if len(rows) <= quota:
+        return rows, weights
+    shares = weights / weights.sum()
+    below = shares.cumsum() - shares / 2
+    above = shares[::-1].cumsum()[::-1] - shares / 2
+    size = np.maximum(shares / np.sqrt(np.maximum(below * above, 1e-12)) * 2**octaves, 1e-200)
+    chance = np.minimum(1, size * _level(np.ones(len(rows)), size, quota))
+    order = np.argsort(octaves, kind="stable")
+    kept = np.unique(order[np.searchsorted(chance[order].cumsum(), np.arange(quota) + 0.5)])
+    stands_for = weights[kept] / chance[kept]
+    return rows[kept], stands_for * (weights.sum() / stands_for.sum())
