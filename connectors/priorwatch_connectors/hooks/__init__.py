@@ -1,0 +1,1 @@
+"""Alert hooks, and the outbox that retries them."""

@@ -1,0 +1,221 @@
+"""Alerts on their way to hooks: bounded, retried, and storable with the sender's own state.
+
+Each hook has a queue and a thread of its own, so one that hangs holds up nothing else.
+Delivery is at least once: a crash between a delivery and the next snapshot repeats it.
+"""
+
+import math
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.hooks.base import DeliveryError, Hook, Record
+
+CAPACITY = 10_000
+"""Undelivered records kept for each hook; past it the oldest is dropped."""
+_TRIES_BEFORE_YIELDING = 5
+
+
+@dataclass(frozen=True)
+class Route:
+    """A hook, and which alerts it gets."""
+
+    hook: Hook
+    wants: Callable[[Record], bool] = lambda alert: True
+    repeat: float = math.inf
+    """Seconds after which an open incident is sent again."""
+
+
+class Tally(NamedTuple):
+    """How one hook has fared since this process started."""
+
+    pending: int
+    delivered: int
+    failures: int
+    dropped: int
+
+
+class _Stored(msgspec.Struct):
+    format: Literal[1]
+    open: list[Record]
+    pending: dict[str, list[Record]]
+
+
+@dataclass
+class _Lane:
+    route: Route
+    queue: dict[tuple[str, str], Record] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    streak: int = 0
+    retry_at: float = 0
+    repeated_at: float = -math.inf
+
+    def put(self, alert: Record) -> None:
+        """An update takes the place of its incident's unsent record; a resolution follows it."""
+        self.queue[_key(alert)] = alert
+        if len(self.queue) > CAPACITY:
+            del self.queue[next(iter(self.queue))]
+            self.counts["dropped"] += 1
+
+    def postpone(self, incident: str) -> None:
+        """Let other incidents past one that keeps failing."""
+        for key in ((incident, "firing"), (incident, "resolved")):
+            if key in self.queue:
+                self.queue[key] = self.queue.pop(key)
+
+
+class Outbox:
+    """Store ``snapshot(adding=alerts)`` with the state that raised them, then ``add`` them."""
+
+    def __init__(
+        self,
+        routes: Mapping[str, Route],
+        on_failure: Callable[[str, Record, DeliveryError], None],
+        backoff: tuple[float, float] = (1.0, 60.0),
+    ) -> None:
+        self.changed = False
+        """Whether anything was delivered or dropped since the last snapshot."""
+        self._on_failure = on_failure
+        self._backoff = backoff
+        self._lock = threading.Condition()
+        self._lanes: dict[str, _Lane] = {}
+        self._open: dict[str, Record] = {}
+        self.reroute(routes)
+
+    def reroute(self, routes: Mapping[str, Route]) -> None:
+        """Change the hooks. One whose name stays keeps its queue, and is retried at once."""
+        with self._lock:
+            self._lanes = {name: lane for name, lane in self._lanes.items() if name in routes}
+            for name, route in routes.items():
+                if lane := self._lanes.get(name):
+                    lane.route, lane.streak, lane.retry_at = route, 0, 0
+                else:
+                    lane = self._lanes[name] = _Lane(route)
+                    threading.Thread(target=self._work, args=(name, lane), daemon=True).start()
+            self._lock.notify_all()
+
+    def add(self, alerts: Sequence[object]) -> None:
+        """Queue alerts: anything that msgspec encodes as a ``Record``."""
+        if alerts:
+            with self._lock:
+                _enter(_records(alerts), self._open, self._lanes.values())
+                self._lock.notify_all()
+
+    def snapshot(self, adding: Sequence[object] = ()) -> bytes:
+        """The outbox as it would be after ``add(adding)``, which is not yet done."""
+        with self._lock:
+            incidents = dict(self._open)
+            lanes = {name: _Lane(old.route, dict(old.queue)) for name, old in self._lanes.items()}
+            self.changed = False
+        _enter(_records(adding), incidents, lanes.values())
+        pending = {name: list(lane.queue.values()) for name, lane in lanes.items()}
+        return msgspec.json.encode(_Stored(1, list(incidents.values()), pending))
+
+    def restore(self, snapshot: bytes | None) -> None:
+        """Replace all that is queued by a snapshot's contents, or by nothing."""
+        try:
+            stored = msgspec.json.decode(snapshot, type=_Stored) if snapshot else _Stored(1, [], {})
+        except msgspec.DecodeError as error:
+            raise ConnectorError(f"the stored alert outbox cannot be read: {error}") from None
+        with self._lock:
+            self._open = {alert["id"]: alert for alert in stored.open}
+            for name, lane in self._lanes.items():
+                lane.queue = {_key(alert): alert for alert in stored.pending.get(name, [])}
+                lane.repeated_at = -math.inf if self._open else time.monotonic()
+            self.changed = False
+            self._lock.notify_all()
+
+    def drain(self, timeout: float) -> bool:
+        """Wait until every queue is empty, and say whether they are."""
+        with self._lock:
+            return self._lock.wait_for(
+                lambda: not any(lane.queue for lane in self._lanes.values()), timeout
+            )
+
+    def tallies(self) -> dict[str, Tally]:
+        """Counts by hook name."""
+        with self._lock:
+            return {
+                name: Tally(len(lane.queue), *(lane.counts[key] for key in Tally._fields[1:]))
+                for name, lane in self._lanes.items()
+            }
+
+    def close(self) -> None:
+        """Stop sending. A delivery under way is left to end by itself."""
+        self.reroute({})
+
+    def _work(self, name: str, lane: _Lane) -> None:
+        while alert := self._next(name, lane):
+            failure = attempt(lane.route.hook, alert)
+            if failure:
+                self._on_failure(name, alert, failure)
+            with self._lock:
+                self._settle(lane, alert, failure)
+                self._lock.notify_all()
+
+    def _next(self, name: str, lane: _Lane) -> Record | None:
+        with self._lock:
+            while self._lanes.get(name) is lane:
+                now, repeat = time.monotonic(), lane.route.repeat
+                if repeat < math.inf and now >= lane.repeated_at + repeat:
+                    lane.repeated_at = now
+                    for alert in filter(lane.route.wants, self._open.values()):
+                        lane.put(alert)
+                if lane.queue and now >= lane.retry_at:
+                    return next(iter(lane.queue.values()))
+                self._lock.wait(lane.retry_at - now if lane.queue else min(repeat / 4, 3600))
+        return None
+
+    def _settle(self, lane: _Lane, alert: Record, failure: DeliveryError | None) -> None:
+        lane.counts["failures" if failure else "delivered"] += 1
+        if failure and not failure.final:
+            first, longest = self._backoff
+            pause = min(first * 2 ** min(lane.streak, 20), longest) * random.uniform(0.75, 1)
+            lane.retry_at = time.monotonic() + max(pause, failure.wait)
+            lane.streak += 1
+            if lane.streak % _TRIES_BEFORE_YIELDING == 0:
+                lane.postpone(alert["id"])
+            return
+        lane.streak = 0
+        lane.counts["dropped"] += failure is not None
+        # An update that came in during the delivery has taken the slot, and must still go.
+        if lane.queue.get(_key(alert)) == alert:
+            del lane.queue[_key(alert)]
+            self.changed = True
+
+
+def attempt(hook: Hook, alert: Record) -> DeliveryError | None:
+    """Call a hook once. Nothing that it raises may end its thread, or show a secret."""
+    try:
+        hook(alert)
+    except DeliveryError as error:
+        return error
+    except Exception as error:
+        return DeliveryError(type(error).__name__)
+    return None
+
+
+def _key(alert: Record) -> tuple[str, str]:
+    return alert["id"], alert["status"]
+
+
+def _records(alerts: Sequence[object]) -> list[Record]:
+    return msgspec.json.decode(msgspec.json.encode(alerts), type=list[Record])
+
+
+def _enter(alerts: list[Record], incidents: dict[str, Record], lanes: Iterable[_Lane]) -> None:
+    for alert in alerts:
+        if alert["status"] == "firing":
+            incidents[alert["id"]] = alert
+        else:
+            incidents.pop(alert["id"], None)
+        for lane in lanes:
+            if lane.route.wants(alert):
+                lane.put(alert)

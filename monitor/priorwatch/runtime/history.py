@@ -1,0 +1,134 @@
+"""What a running daemon remembers for its metrics and pages. Every part of it is bounded."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorwatch.engine.records import Alert, Policy, Status
+
+if TYPE_CHECKING:
+    from priorwatch.engine.learner import Update
+    from priorwatch.engine.scorer import Scored
+
+_RECENT = 500
+_REASONS = 50
+_POINTS = 1000
+_TIMELINE_CELLS = 2_000_000
+"""The most timeline values kept, over all models together."""
+
+Columns = dict[str, NDArray[Any]]
+
+
+@dataclass
+class View:
+    """The daemon at one moment. Counts and lists start when the process does."""
+
+    started: float = field(default_factory=time.time)
+    statuses: Sequence[Status] = ()
+    """Empty in a Kafka worker that is not the learner."""
+    current: dict[tuple[str, str | None], Policy] = field(default_factory=dict)
+    """The policy in force, by model and segment."""
+    policies: deque[Policy] = field(default_factory=lambda: deque(maxlen=_RECENT))
+    alerts: deque[Alert] = field(default_factory=lambda: deque(maxlen=_RECENT))
+    timelines: dict[str, Columns] = field(default_factory=dict)
+    """By model: the newest blocks in full, after an even sample of all earlier ones."""
+    events: Counter[str] = field(default_factory=Counter)
+    rejects: Counter[str] = field(default_factory=Counter)
+    lag: dict[str, float] = field(default_factory=dict)
+
+
+class History:
+    """Written by the daemon's loop, and read through ``view`` by any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._now = View()
+
+    def view(self) -> View:
+        """A copy that will not change under its reader."""
+        with self._lock:
+            parts = vars(self._now).items()
+            return View(**{k: v.copy() if hasattr(v, "copy") else v for k, v in parts})
+
+    def count(self, parts: Iterable[Scored], rejects: Mapping[int, str]) -> None:
+        """Count accepted rows by model, and rejected ones by reason."""
+        with self._lock:
+            for part in parts:
+                self._now.events[part.model.name] += len(part.rows)
+            known = self._now.rejects
+            for reason, rows in Counter(rejects.values()).items():
+                # What follows a colon is the row's own detail.
+                kind = reason.partition(":")[0][:80]
+                known[kind if kind in known or len(known) < _REASONS else "other"] += rows
+
+    def set_lag(self, source: str, amount: float) -> None:
+        """Note how far behind one source the daemon is."""
+        with self._lock:
+            self._now.lag[source] = amount
+
+    def set_statuses(self, statuses: Sequence[Status]) -> None:
+        """Replace every model's status."""
+        with self._lock:
+            self._now.statuses = statuses
+            for status in statuses:
+                self._advance(status.policy)
+
+    def add_policies(self, policies: Iterable[Policy]) -> None:
+        """Note policies; one seen before is ignored."""
+        with self._lock:
+            self._now.policies.extend(policy for policy in policies if self._advance(policy))
+
+    def add(self, update: Update) -> None:
+        """Note what the learner published."""
+        self.add_policies(update.policies)
+        with self._lock:
+            self._now.alerts.extend(update.alerts)
+            kept = self._now.timelines
+            for timeline in update.timelines:
+                columns = timeline.columns
+                if timeline.segment is not None:
+                    whole = timeline.segment.codes < 0
+                    columns = {name: values[whole] for name, values in columns.items()}
+                old = kept.setdefault(timeline.model, {})
+                room = _TIMELINE_CELLS // (len(kept) * len(columns))
+                kept[timeline.model] = _extend(old, columns, min(max(room, 8), _POINTS))
+
+    def keep_only(self, models: Mapping[str, str]) -> None:
+        """Forget what does not belong to these models, given with their baselines' fingerprints."""
+        with self._lock:
+            now = self._now
+            now.current = {k: p for k, p in now.current.items() if models.get(k[0]) == p.baseline}
+            now.timelines = {name: line for name, line in now.timelines.items() if name in models}
+            now.statuses = [status for status in now.statuses if status.model in models]
+
+    def _advance(self, policy: Policy) -> bool:
+        key = policy.model, policy.segment
+        old = self._now.current.get(key)
+        if old is not None and old.version >= policy.version:
+            return False
+        self._now.current[key] = policy
+        return True
+
+
+def _extend(old: Columns, new: Columns, points: int) -> Columns:
+    """Append ``new``. Past ``points`` rows, thin the older ones evenly by stream row."""
+    if not len(new["row"]):
+        return old
+    # Rows that count from the start again belong to a model that was fitted afresh.
+    if old.keys() == new.keys() and new["row"][0] >= old["row"][-1]:
+        new = {name: np.concatenate([old[name], values]) for name, values in new.items()}
+    rows = new["row"]
+    if len(rows) <= points:
+        return new
+    recent = len(rows) - points // 4
+    spread = np.searchsorted(rows, np.linspace(rows[0], rows[recent - 1], points // 2))
+    keep = np.union1d(spread, np.arange(recent, len(rows)))
+    return {name: values[keep] for name, values in new.items()}
