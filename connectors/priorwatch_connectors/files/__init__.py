@@ -1,0 +1,1 @@
+"""CSV, JSON Lines and Parquet, read and written in bounded memory."""

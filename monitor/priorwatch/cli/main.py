@@ -1,0 +1,68 @@
+"""The entry point. It imports only the chosen command, so that ``--help`` is instant."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from priorwatch.errors import InputError
+from priorwatch_connectors.errors import ConnectorError
+
+COMMANDS = {
+    "demo": "watch a simulated fraud stream; needs no set-up",
+    "fit": "calibrate on a labelled log, and show what this model can detect",
+    "estimate": "estimate the class shares of a whole file, and correct its scores",
+    "replay": "run the monitor over a log, row by row",
+    "run": "run the monitor on a Kafka topic or a growing file",
+    "evaluate": "measure a model on a labelled log",
+    "simulate": "write a reference and a stream with known shifts",
+    "check": "check a configuration, and optionally send a test alert",
+    "policy": "freeze, pin, roll back or release the policy of a running daemon",
+}
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="priorwatch",
+        description="Detect, price and correct class-prior shift in a deployed classifier.",
+        epilog="Exit status: 0 done, 2 the input or configuration is wrong, 1 anything else.",
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        if argv and argv[0] == name:
+            module = import_module(f"priorwatch.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run_command=module.run)
+    args = parser.parse_args(argv)
+    if "run_command" in args:
+        return args
+    if not args.version:
+        parser.print_help(sys.stderr)
+        parser.exit(2)
+    print("priorwatch", import_module("importlib.metadata").version("priorwatch"))
+    parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    # The matrices here are small: BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        args = _parse(sys.argv[1:] if argv is None else argv)
+        return int(args.run_command(args))
+    except BrokenPipeError:
+        # Keep the interpreter's last flush from failing again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (InputError, ConnectorError, OSError) as error:
+        print(f"priorwatch: {error}", file=sys.stderr)
+        return 1 if isinstance(error, OSError) else 2
+    except KeyboardInterrupt:
+        print("priorwatch: interrupted", file=sys.stderr)
+        return 1

@@ -1,0 +1,170 @@
+"""The configuration: one TOML file, then secrets from the environment, then flags."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import BeforeValidator, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from priorwatch.errors import InputError
+from priorwatch.settings.base import Section
+from priorwatch.settings.costs import CostSettings
+from priorwatch.settings.hooks import HookSettings
+from priorwatch.settings.http import HttpSettings
+from priorwatch.settings.input import InputSettings
+from priorwatch.settings.kafka import KafkaSettings
+from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSettings
+
+MAX_BYTES = 16 << 20
+_KAFKA_SECRETS = ("username", "password", "key_password", "registry_url")
+
+
+def parse_shares(value: Any) -> float | dict[str, float]:
+    """Read the positive class's share, or a share for each class.
+
+    >>> parse_shares("2%"), parse_shares("cat=0.25, dog=0.75")
+    (0.02, {'cat': 0.25, 'dog': 0.75})
+    """
+
+    def share(item: object) -> float:
+        text = str(item).strip()
+        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if not 0 < number < 1:
+            raise ValueError
+        return number
+
+    try:
+        if isinstance(value, str) and "=" in value:
+            value = dict(pair.rsplit("=", 1) for pair in value.split(","))
+        if isinstance(value, Mapping):
+            return {str(name).strip(): share(item) for name, item in value.items()}
+        return share(value)
+    except ValueError:
+        raise ValueError(
+            "expected a share between 0 and 1, or one per class as in cat=0.25,dog=0.75"
+        ) from None
+
+
+Prior = Annotated[float | dict[str, float], BeforeValidator(parse_shares)]
+
+
+class SegmentSettings(Section):
+    """``[models.NAME.segments.NAME]``: what differs in one segment."""
+
+    costs: CostSettings
+
+
+class ModelSettings(Section):
+    """``[models.NAME]``: what differs for one model. The rest comes from the top level."""
+
+    reference: str | None = None
+    training_prior: Prior | None = None
+    costs: CostSettings | None = None
+    limits: LimitSettings | None = None
+    segments: dict[str, SegmentSettings] = Field(default_factory=dict)
+
+
+class Config(Section):
+    """Every setting."""
+
+    reference: str | None = None
+    """A labelled log, or a baseline written by ``fit``."""
+    training_prior: Prior | None = None
+    """The class shares that the model was trained on, for users with no labelled log."""
+    input: InputSettings = Field(default_factory=InputSettings)
+    costs: CostSettings = Field(default_factory=CostSettings)
+    monitor: MonitorSettings = Field(default_factory=MonitorSettings)
+    limits: LimitSettings = Field(default_factory=LimitSettings)
+    labels: LabelSettings = Field(default_factory=LabelSettings)
+    kafka: KafkaSettings = Field(default_factory=KafkaSettings)
+    hooks: list[HookSettings] = Field(default_factory=list)
+    http: HttpSettings = Field(default_factory=HttpSettings)
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+
+
+def load_config(
+    path: str | Path | None = None, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Read and check the settings. ``overrides`` is nested like the file, and wins over it."""
+    tree = {} if path is None else _read(Path(path))
+    secrets = {key: os.environ.get(f"PRIORWATCH_KAFKA_{key.upper()}") for key in _KAFKA_SECRETS}
+    if secrets := {key: value for key, value in secrets.items() if value}:
+        kafka = tree.get("kafka")
+        if not (isinstance(kafka, dict) and kafka.get("sasl")):
+            secrets.pop("username", None)
+        tree = _merge(tree, {"kafka": secrets})
+    overrides = overrides or {}
+    if "costs" in overrides and isinstance(costs := tree.get("costs"), dict):
+        # Costs given as flags replace a matrix, and a whole entry rather than a part of it.
+        kept = {"fp", "fn"}.difference(overrides["costs"])
+        tree["costs"] = {key: entry for key, entry in costs.items() if key in kept}
+    try:
+        return Config.model_validate(_merge(tree, overrides))
+    except ValidationError as error:
+        problems = "; ".join(map(_explain, error.errors(include_input=False)[:5]))
+        raise InputError(problems if path is None else f"{problems} (using {path})") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise InputError(f"{path}: a configuration file may hold {MAX_BYTES >> 20} MB at most")
+        tree = tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+    _anchor(tree, path.parent)
+    return tree
+
+
+def _anchor(node: object, folder: Path, keys: tuple[str, ...] = ()) -> None:
+    """Make the paths in a file relative to that file, not to where a command is run."""
+    if isinstance(node, list):
+        for item in node:
+            _anchor(item, folder, keys)
+    elif isinstance(node, dict) and len(keys) < 3 and "costs" not in keys:
+        for key, value in node.items():
+            is_path = key in ("reference", "file", "ca_file", "cert_file", "key_file")
+            if is_path and isinstance(value, str) and keys != ("hooks", "labels"):
+                node[key] = str(folder / os.path.expanduser(value))
+            else:
+                _anchor(value, folder, (*keys, key))
+
+
+def _merge(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        nested = isinstance(below, Mapping) and isinstance(value, Mapping)
+        merged[key] = _merge(merged[key], value) if nested else value
+    return merged
+
+
+def _explain(error: ErrorDetails) -> str:
+    """Name the key and the fault, but never the value, which may be a secret."""
+    key = ".".join(str(part) for part in error["loc"] if not str(part).endswith("]"))
+    if error["type"] != "extra_forbidden":
+        return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+    *table, name = error["loc"]
+    close = difflib.get_close_matches(str(name).lower(), _keys_of(Config, table), n=1)
+    return f"{key}: unknown setting" + (f", did you mean {close[0]}?" if close else "")
+
+
+def _keys_of(kind: Any, path: Sequence[int | str]) -> list[str]:
+    """The settings that the table at ``path`` may hold."""
+    if not (isinstance(kind, type) and issubclass(kind, Section)):
+        inside = path[1:] if getattr(kind, "__origin__", None) in (dict, list) else path
+        return [key for part in get_args(kind) for key in _keys_of(part, inside)]
+    if not path:
+        return list(kind.model_fields)
+    field = kind.model_fields.get(str(path[0]))
+    return _keys_of(field.annotation, path[1:]) if field else []

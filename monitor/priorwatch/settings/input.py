@@ -1,0 +1,74 @@
+"""Settings that say what the fields of an event are called and how they are spelt."""
+
+import io
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from priorwatch.settings.base import Section
+
+
+def _class_name(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int) else value
+
+
+def _known_zone(name: str) -> str:
+    try:
+        return name if name == "UTC" else ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError("expected a time zone such as UTC or Europe/Paris") from None
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise ValueError("expected an encoding such as utf-8, utf-16 or cp1252") from None
+    return name
+
+
+def _time_format(text: str) -> str:
+    if text not in ("s", "ms", "us", "ns", "excel") and "%" not in text:
+        raise ValueError("expected s, ms, us, ns, excel or a pattern such as %d/%m/%Y")
+    return text
+
+
+ClassName = Annotated[str, BeforeValidator(_class_name)]
+
+
+class InputSettings(Section):
+    """``[input]``. A name with dots reaches into nested fields; an empty one is not read."""
+
+    score: str = "score"
+    class_prefix: str = "p_"
+    """What the name of each class's score starts with. ``probs.`` reads an object or a list."""
+    classes: Annotated[list[ClassName], Field(min_length=2)] | None = None
+    """Unset: every field that starts with the prefix is a class."""
+    id: str = "id"
+    time: str = "ts"
+    label: str = "label"
+    model: str = "model"
+    version: str = ""
+    segment: str = ""
+
+    scale: Literal["probability", "logit", "percent"] = "probability"
+    positive: ClassName | None = None
+    """The label of the class whose probability the score is."""
+    decimal: Literal[".", ","] | None = None
+    """Unset: as the scores at the top of a file have it."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    """How to read 01/02/2024. Unset: as the dates at the top of a file prove it."""
+    time_format: Annotated[str, AfterValidator(_time_format)] | None = None
+    """The unit of numeric times, or a ``strptime`` pattern."""
+    timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
+    """The zone of times that name none."""
+
+    format: Literal["csv", "jsonl", "parquet"] | None = None
+    """Unset: told from the file's first bytes."""
+    delimiter: Annotated[str, Field(pattern=r"^[\t -!#-~]$")] | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
+    batch_rows: Annotated[int, Field(ge=1, le=10_000_000)] = 131_072
+    """The most rows read at a time. It changes speed and memory, never a result."""
