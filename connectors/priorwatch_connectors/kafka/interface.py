@@ -1,0 +1,168 @@
+"""What both Kafka clients are made to look like.
+
+A method raises ``ConnectorError`` when the user must change something, and ``Interrupted`` when
+trying again may work. Every wait is bounded.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+Headers: TypeAlias = list[tuple[str, bytes | None]] | None
+
+REQUEST_SECONDS = 10.0
+CLOSE_SECONDS = 2.0
+BATCH_OVERHEAD = 1024
+"""Room for what Kafka wraps around a message, which counts against a topic's size limit."""
+
+
+class Interrupted(Exception):
+    """The broker went away or this member was fenced.
+
+    The outcome of a commit under way is unknown. Close the consumer and the producer, forget
+    what was not committed, and make new ones: neither client is sound after an abort.
+    """
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Where a cluster is and how to log in."""
+
+    brokers: str
+    session_seconds: float = 10.0
+    """How long a silent process keeps its partitions, and its transaction open."""
+    tls: bool = False
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    key_password: str | None = field(default=None, repr=False)
+    sasl: str | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    @property
+    def protocol(self) -> str:
+        return ("SASL_" if self.sasl else "") + ("SSL" if self.tls else "PLAINTEXT")
+
+
+class Messages(NamedTuple):
+    """Consecutive messages of one partition, as columns: Python is slow per message."""
+
+    partition: int
+    offsets: list[int]
+    timestamps: list[int]
+    """Milliseconds since 1970; negative where there is none."""
+    keys: list[bytes | None]
+    values: list[bytes | None]
+    headers: list[Headers]
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """One term as a group member. Each rebalance makes a new one, even of the same partitions."""
+
+    partitions: Sequence[int] = ()
+    membership: object = None
+    """The group generation, taken when the term began. A client that has been expelled forgets
+    its generation, and the broker does not fence a commit that names none."""
+
+
+class Consumer(ABC):
+    """Reads the committed messages of one topic."""
+
+    topic: str
+    assignment = Assignment()
+
+    @abstractmethod
+    def poll(self, seconds: float, limit: int = 10_000) -> list[Messages]:
+        """Wait at most ``seconds`` for a message, and return it with others that are at hand.
+
+        What is returned belongs to ``assignment`` as it stands afterwards. A new assignment
+        starts from the group's committed offsets, or else from the earliest.
+        """
+
+    @abstractmethod
+    def lag(self, partition: int) -> int | None:
+        """Offsets between what was polled and the high watermark; None until the broker says."""
+
+    @abstractmethod
+    def pause(self, partitions: Set[int]) -> None:
+        """Read nothing from exactly these partitions, until the next call or assignment."""
+
+    @abstractmethod
+    def committed(self, partition: int) -> int | None:
+        """The group's offset, once no open transaction can still change it."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Leave the group, committing nothing. Never raises."""
+
+
+class Producer(ABC):
+    """Writes messages, in transactions if it was given a transactional id."""
+
+    @abstractmethod
+    def send(
+        self,
+        topic: str,
+        partition: int,
+        values: Sequence[bytes | None],
+        keys: Sequence[bytes | None] | None = None,
+        headers: Sequence[Headers] | None = None,
+    ) -> None:
+        """Queue messages in order, beginning a transaction if one is needed."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Wait until the broker has all that was sent."""
+
+    @abstractmethod
+    def commit(self, consumer: Consumer, offsets: Mapping[int, int]) -> None:
+        """Make what was sent final, with the offsets that ``consumer``'s group reads next.
+
+        It is all or nothing in a transaction; otherwise the offsets go last. It fails if the
+        consumer has lost its assignment.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Abort what is not committed, if the broker answers soon. Never raises."""
+
+
+class Cluster(ABC):
+    """Looks after topics, and makes consumers and producers."""
+
+    @abstractmethod
+    def partitions(self) -> dict[str, int]:
+        """How many partitions each topic has that this user may see."""
+
+    @abstractmethod
+    def create(self, topic: str, partitions: int, settings: Mapping[str, str]) -> None:
+        """Create a topic, replicated as the cluster prefers, unless it exists."""
+
+    @abstractmethod
+    def settings(self, topic: str) -> dict[str, str]:
+        """A topic's configuration; empty if this user may not see it."""
+
+    @abstractmethod
+    def consumer(self, topic: str, group: str, *, join: bool = True) -> Consumer:
+        """Join ``group``; or, without joining, read partition 0 from its start."""
+
+    @abstractmethod
+    def producer(self, transactional_id: str | None, max_bytes: int) -> Producer:
+        """A producer of messages up to ``max_bytes``. It fences any earlier one with this id."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of the connection. Consumers and producers are closed on their own."""
+
+
+def rows(
+    values: Sequence[bytes | None],
+    keys: Sequence[bytes | None] | None,
+    headers: Sequence[Headers] | None,
+) -> Iterator[tuple[bytes | None, bytes | None, Headers]]:
+    """Pair each value with its key and headers, either of which may be left out."""
+    nothing = [None] * len(values)
+    return zip(values, keys or nothing, headers or nothing, strict=True)
