@@ -40,13 +40,13 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
             module.add_arguments(command)
             command.set_defaults(run_command=module.run)
     args = parser.parse_args(argv)
-    if "run_command" in args:
-        return args
-    if not args.version:
+    if args.version:
+        print("priorwatch", import_module("importlib.metadata").version("priorwatch"))
+        parser.exit()
+    if "run_command" not in args:
         parser.print_help(sys.stderr)
         parser.exit(2)
-    print("priorwatch", import_module("importlib.metadata").version("priorwatch"))
-    parser.exit()
+    return args
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,172 @@
+"""Writes batches to one Parquet file, even if their columns or types change along the way."""
+
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from priorwatch_connectors.files.records import EXACT_IN_FLOAT
+
+GROUP_BYTES = 16 << 20
+GROUP_BATCHES = 1000
+
+# A decimal that a float spells back the same. Not 007, 1.10 or 1e5, which may be names.
+_PLAIN_DECIMAL = r"^-?(0|[1-9]\d{0,14})(\.(0|\d{0,19}[1-9]))?(e-\d\d?)?$"
+_BOOLEAN = "^(true|false|True|False|TRUE|FALSE)$"
+
+
+class TableWriter:
+    """A context manager. The file is complete once it has been left without an error.
+
+    While every batch has the same columns they go straight to the file. Otherwise they wait in
+    a temporary file until the type that holds all of each column's values is known.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._stack = ExitStack()
+        self._sink: _Sink | None = None
+        self._spool: IO[bytes] | None = None
+        self._spooled = 0
+        self._types: dict[str, pa.DataType] = {}
+        self._large: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def write(self, columns: Mapping[str, pa.Array], untyped: Collection[str] = ()) -> None:
+        """Append rows. Text in ``untyped`` columns ends as numbers if that loses nothing."""
+        batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+        for name, column in columns.items():
+            self._widen(name, column, name in untyped)
+        if self._spool is None and not untyped:
+            if self._sink is None:
+                self._sink = self._stack.enter_context(_Sink(self._path, batch.schema))
+            if batch.schema == self._sink.schema:
+                self._sink.write(batch)
+                return
+        if self._spool is None:
+            self._spool = self._stack.enter_context(tempfile.TemporaryFile(dir=self._path.parent))  # noqa: SIM115
+        with pa.ipc.new_stream(self._spool, batch.schema) as stream:
+            stream.write_batch(batch)
+        self._spooled += 1
+
+    def _widen(self, name: str, column: pa.Array, untyped: bool) -> None:
+        before, kind = self._types.get(name, pa.null()), column.type
+        if untyped and before != pa.string():
+            kind, column = _narrowest(column)
+        if pa.types.is_integer(column.type) and name not in self._large:
+            extremes = pc.min_max(column).as_py().values()
+            if any(abs(value or 0) > EXACT_IN_FLOAT for value in extremes):
+                self._large.add(name)
+        if kind != before:
+            try:
+                schemas = [pa.schema({name: each}) for each in (before, kind)]
+                kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+            except pa.ArrowException:
+                kind = pa.string()
+        rounds = name in self._large and pa.types.is_floating(kind)
+        self._types[name] = pa.string() if rounds else kind
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._stack:
+            if failure is None and self._spool is not None:
+                self._settle(self._spool)
+
+    def _settle(self, spool: IO[bytes]) -> None:
+        schema = pa.schema(self._types)
+        settled = self._path.with_suffix(".settled")
+        with _Sink(settled, schema) as sink:
+            for batch in self._written(spool):
+                given = dict(zip(batch.schema.names, batch.columns, strict=True))
+                blank = pa.nulls(len(batch))
+                arrays = [_cast(given.get(field.name, blank), field.type) for field in schema]
+                sink.write(pa.RecordBatch.from_arrays(arrays, schema=schema))
+        settled.replace(self._path)
+
+    def _written(self, spool: IO[bytes]) -> Iterator[pa.RecordBatch]:
+        if self._sink is not None:
+            self._sink.close()
+            with pq.ParquetFile(self._path, pre_buffer=False) as head:
+                for group in range(head.num_row_groups):
+                    yield from head.read_row_group(group, use_threads=False).to_batches()
+        spool.seek(0)
+        for _ in range(self._spooled):
+            yield from pa.ipc.open_stream(spool)
+
+
+def _narrowest(text: pa.Array) -> tuple[pa.DataType, pa.Array]:
+    """The simplest type that holds this text unchanged; for whole numbers, also their values."""
+    if text.null_count == len(text):
+        return pa.null(), text
+    with suppress(pa.ArrowInvalid):
+        text[:8].cast(pa.int64())  # A cast that fails is slow, so try a few first.
+        if (whole := text.cast(pa.int64())).cast(pa.string()).equals(text):
+            return pa.int64(), whole
+    for pattern, kind in ((_PLAIN_DECIMAL, pa.float64()), (_BOOLEAN, pa.bool_())):
+        if pc.all(pc.match_substring_regex(text, pattern)).as_py():
+            return kind, text
+    return pa.string(), text
+
+
+def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return column.cast(kind)
+    except pa.ArrowException:
+        if kind != pa.string():
+            raise
+        return pa.array([None if item is None else str(item) for item in column.to_pylist()], kind)
+
+
+class _Sink:
+    """Gathers batches into row groups, in the encodings that cost least to write."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self.schema = schema
+        self._batches: list[pa.RecordBatch] = []
+        self._bytes = 0
+        # Scores do not compress. Whole numbers and times are mostly near their neighbours.
+        floats = {field.name for field in schema if pa.types.is_floating(field.type)}
+        counts = {
+            field.name
+            for field in schema
+            if pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type)
+        }
+        rest = [name for name in schema.names if name not in floats and name not in counts]
+        self._writer = pq.ParquetWriter(
+            path,
+            schema,
+            use_dictionary=False,
+            column_encoding=dict.fromkeys(counts, "DELTA_BINARY_PACKED"),
+            compression=dict.fromkeys(rest, "snappy"),
+            write_statistics=False,
+            write_batch_size=1 << 14,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        self._batches.append(batch)
+        self._bytes += batch.get_total_buffer_size()
+        if self._bytes >= GROUP_BYTES or len(self._batches) >= GROUP_BATCHES:
+            self._flush()
+
+    def _flush(self) -> None:
+        batches, self._batches, self._bytes = self._batches, [], 0
+        if any(map(len, batches)):
+            self._writer.write_table(pa.Table.from_batches(batches))
+
+    def close(self) -> None:
+        try:
+            self._flush()
+        finally:
+            self._writer.close()

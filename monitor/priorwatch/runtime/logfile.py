@@ -1,0 +1,114 @@
+"""Reads logs as events, checking each file's columns before its first row."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pyarrow.compute as pc
+
+from priorwatch.engine.events import Events
+from priorwatch.errors import InputError
+from priorwatch.runtime.columns import Decoder, find
+from priorwatch.runtime.numbers import as_text, is_numeric
+from priorwatch.runtime.times import date_order
+from priorwatch_connectors.files.rows import Rows
+from priorwatch_connectors.files.sources import Reading, display_name, expand, read_file
+
+_FLAGS = {"model": "--model-column", "version": "--version-column"}
+
+
+class Chunk(NamedTuple):
+    """Some rows of a file, as they were read and as the engine takes them."""
+
+    source: str
+    rows: Rows
+    events: Events
+    decoder: Decoder
+
+
+def read_logs(
+    patterns: Sequence[str], decoder: Decoder, needs: Collection[str] = ("score",)
+) -> Iterator[Chunk]:
+    """Read files in order. ``needs`` lists the ``[input]`` settings whose columns must exist.
+
+    The decoder's fields must exist too if it holds ``"fields"``.
+    """
+    settings = decoder.settings
+    how = Reading(
+        lambda name: decoder.uses(name) or name == settings.id != "",
+        decoder.paths,
+        settings.format,
+        settings.delimiter,
+        settings.encoding,
+    )
+    files = expand(patterns)
+    with _progress(files) as advance:
+        for path in files:
+            source, fitted = display_name(path), None
+            for block, share in read_file(path, how):
+                try:
+                    fitted = fitted or fit_decoder(decoder, block, needs)
+                except InputError as error:
+                    raise InputError(f"{source}: {error}") from None
+                for start in range(0, len(block) or 1, settings.batch_rows):
+                    rows = block.slice(start, start + settings.batch_rows)
+                    yield Chunk(source, rows, decode_rows(fitted, rows), fitted)
+                advance(path, share, len(block))
+
+
+def decode_rows(decoder: Decoder, rows: Rows) -> Events:
+    """Decode what a file reader gave."""
+    reasons = {row: fault.reason for row, fault in rows.faults.items()}
+    return decoder.decode({**rows.nested, **rows.columns}, len(rows), reasons)
+
+
+def fit_decoder(decoder: Decoder, rows: Rows, needs: Collection[str] = ("score",)) -> Decoder:
+    """Check a file's first rows, and settle from them what the settings leave open."""
+    settings, columns = decoder.settings, {**rows.nested, **rows.columns}
+    if not columns and rows.faults:
+        row = min(rows.faults)
+        raise InputError(f"line {rows.lines[row]}: {rows.faults[row].reason}")
+    scores = list(decoder.class_columns(columns).values())
+    score = find(settings.score, columns)
+    for key in needs:
+        for name in decoder.fields if key == "fields" else [getattr(settings, key)]:
+            if find(name, columns) is None and not (key == "score" and len(scores) > 1):
+                raise InputError(_missing(key, name, settings.class_prefix, list(columns)))
+    if settings.decimal is None and (sample := score or next(iter(scores), None)):
+        marks = {".": 0, ",": 0}
+        if not is_numeric(columns[sample]):
+            text = as_text(columns[sample][:1000])
+            marks = {mark: pc.sum(pc.count_substring(text, mark)).as_py() or 0 for mark in marks}
+        settings = settings.model_copy(update={"decimal": max(marks, key=marks.__getitem__)})
+    if time := find(settings.time, columns):
+        settings = settings.model_copy(update={"date_order": date_order(columns[time], settings)})
+    return Decoder(settings, decoder.fields, ids=decoder.ids)
+
+
+def _missing(key: str, name: str, prefix: str, found: list[str]) -> str:
+    listed = ", ".join(repr(each[:40]) for each in found[:30]) + ", ..." * (len(found) > 30)
+    also = f" and no {prefix}<class> columns" if key == "score" else ""
+    advice = "" if key == "fields" else f"; name it with {_FLAGS.get(key, f'--{key}')}"
+    return f"no column {name!r}{also}{advice}. Found: {listed or 'nothing'}"
+
+
+@contextmanager
+def _progress(files: Sequence[str]) -> Iterator[Callable[[str, float, int], None]]:
+    """Show a bar if standard error is a terminal: of bytes, or of rows if there is a pipe."""
+    if not sys.stderr.isatty():
+        yield lambda path, share, rows: None
+        return
+    from tqdm import tqdm
+
+    sizes = {path: os.path.getsize(path) if os.path.isfile(path) else 0 for path in files}
+    total = sum(sizes.values()) if all(sizes.values()) else None
+    done = dict.fromkeys(files, 0.0)
+    with tqdm(total=total, unit="B" if total else " rows", unit_scale=True, leave=False) as bar:
+
+        def advance(path: str, share: float, rows: int) -> None:
+            bar.update(round((share - done[path]) * sizes[path]) if total else rows)
+            done[path] = share
+
+        yield advance
