@@ -34,6 +34,8 @@ class Header(NamedTuple):
     names: list[str]
     delimiter: str
     line: int
+    padded: bool = False
+    """Whether a space follows each delimiter, and so is no part of a cell."""
 
 
 def find_header(
@@ -49,7 +51,7 @@ def find_header(
                 names = [cell.strip() for cell in cells]
                 wanted = {name for name in names if is_wanted(name)}
                 merit = (len(wanted), sum(map(bool, names)) if wanted or number < 3 else 0)
-                candidates.append((merit, Header(names, mark, number)))
+                candidates.append((merit, Header(names, mark, number, f"{mark} " in line)))
     if not candidates:
         raise ConnectorError("there is no header line")
     header = max(candidates, key=lambda candidate: candidate[0])[1]
@@ -95,7 +97,7 @@ def _parse_regular(block: str, header: Header, first: int) -> Rows | None:
     """The quick way, for a block with one full row on each line."""
     data, mark = block.encode(), header.delimiter
     open_quote = data[data.rfind(b"\n", 0, -1) + 1 :].count(b'"') % 2
-    if open_quote or (b'"' in data and f'{mark} "'.encode() in data):
+    if open_quote or header.padded:
         return None
     table = pyarrow.csv.read_csv(
         pa.py_buffer(data),
@@ -139,7 +141,7 @@ def _parse_irregular(lines: list[str], header: Header, first: int, more: Callabl
 
     def new_reader() -> Iterator[list[str]]:
         return csv.reader(
-            record_lines(), delimiter=header.delimiter, strict=True, skipinitialspace=True
+            record_lines(), delimiter=header.delimiter, strict=True, skipinitialspace=header.padded
         )
 
     reader, records, numbers, faults = new_reader(), [], [], {}

@@ -47,14 +47,15 @@ def parse_jsonl(block: str, paths: Collection[str] = (), first: int = 1) -> Rows
         records = []
         for line in filter(str.strip, lines):
             try:
-                records.append(_parse(line))
+                records.append(parse_object(line))
             except _ERRORS as error:
                 faults[len(records)] = fault(line, f"the line is not a JSON object: {error}")
                 records.append({})
     return Rows(to_columns(records), numbers, faults, nested_columns(records, paths))
 
 
-def _parse(line: str) -> dict[str, Any]:
+def parse_object(line: str) -> dict[str, Any]:
+    """Parse one JSON object. Raises ``ValueError`` or, far past the limit, ``RecursionError``."""
     if reason := unreadable(line):
         raise ValueError(reason)
     try:

@@ -53,9 +53,11 @@ def to_columns(
 
 
 def nested_columns(
-    records: Sequence[Mapping[str, Any]], paths: Collection[str]
+    records: Sequence[Mapping[str, Any]],
+    paths: Collection[str],
+    keep: Callable[[str], bool] = lambda name: True,
 ) -> dict[str, pa.Array]:
-    """The columns that lie on dotted paths. One that ends in a dot or more is a prefix.
+    """The columns that lie on dotted paths, whose last part may be a prefix.
 
     >>> columns = nested_columns([{"out": {"p": [0.25, 0.75]}}, {"out": 7}], ["out.p."])
     >>> {name: column.to_pylist() for name, column in columns.items()}
@@ -67,8 +69,12 @@ def nested_columns(
         level = records
         for key in parents:
             level = [_members(record.get(key)) for record in level]
-        found = to_columns(level, lambda key: key.startswith(start))  # noqa: B023 - used at once
-        columns |= {".".join([*parents, key]): column for key, column in found.items()}
+        stem = path.removesuffix(start)
+        keys = dict.fromkeys(chain.from_iterable(level))
+        wanted = {key for key in keys if key.startswith(start) and keep(stem + key)}
+        columns |= {
+            stem + key: each for key, each in to_columns(level, wanted.__contains__).items()
+        }
     return columns
 
 

@@ -10,8 +10,9 @@ import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -59,11 +60,26 @@ def display_name(path: str) -> str:
     return "standard input" if path == STDIN else os.fsencode(path).decode(errors="replace")
 
 
-def read_file(path: str, how: Reading) -> Iterator[tuple[Rows, float]]:
+def copy_pipes(files: Sequence[str], folder: Path) -> dict[str, str]:
+    """Save in ``folder`` the files that can be read only once. Gives the path of each copy."""
+    copies = {}
+    for index, path in enumerate(files):
+        if path == STDIN or Path(path).is_fifo():
+            copies[path] = str(folder / f"pipe-{index}")
+            with _open(path) as pipe, open(copies[path], "wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+    return copies
+
+
+def _open(path: str) -> AbstractContextManager[Any]:
+    return nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb")
+
+
+def read_file(path: str, how: Reading, copy: str | None = None) -> Iterator[tuple[Rows, float]]:
     """Yield a file's rows, with the share of it that has been read (0 for a pipe)."""
     try:
         with ExitStack() as stack:
-            yield from _read(path, how, stack)
+            yield from _read(copy or path, how, stack)
     except UnicodeError:
         raise ConnectorError(f"{display_name(path)}: not {how.encoding} text") from None
     except (ConnectorError, OSError, EOFError, zlib.error, pa.ArrowException) as error:
@@ -72,7 +88,7 @@ def read_file(path: str, how: Reading) -> Iterator[tuple[Rows, float]]:
 
 
 def _read(path: str, how: Reading, stack: ExitStack) -> Iterator[tuple[Rows, float]]:
-    raw: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(open(path, "rb"))  # noqa: SIM115
+    raw = stack.enter_context(_open(path))
     size = os.fstat(raw.fileno()).st_size if raw.seekable() else 0
     stream = raw
     if raw.peek(2).startswith(b"\x1f\x8b"):

@@ -1,7 +1,9 @@
 """The entry point. It imports only the chosen command, so that ``--help`` is instant."""
 
 import argparse
+import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -49,10 +51,19 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return its exit status."""
+def _set_up_process() -> None:
     # The matrices here are small: BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Unwind as for Ctrl-C, so that unfinished results are cleared away.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    if argv is None:
+        _set_up_process()
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         return int(args.run_command(args))

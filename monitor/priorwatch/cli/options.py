@@ -1,5 +1,6 @@
 """Flags that several commands share. A flag's ``dest`` is its dotted configuration key."""
 
+import glob
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -88,6 +89,13 @@ def add_logs(parser: ArgumentParser) -> None:
         metavar="LOG",
         help="CSV, JSON Lines or Parquet: files, folders or patterns, or - for standard input",
     )
+
+
+def input_files(config: Config, args: Namespace) -> list[str]:
+    """Every file that the settings point to, so that no output replaces one."""
+    named = [args.config, config.reference, config.labels.file]
+    named += [model.reference for model in config.models.values()]
+    return [path for name in named if name for path in (name, *glob.glob(name))]
 
 
 def config_from(args: Namespace) -> Config:

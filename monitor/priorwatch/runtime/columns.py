@@ -76,7 +76,7 @@ class Decoder:
         self, records: list[dict[str, Any]], faults: Mapping[int, str] | None = None
     ) -> Events:
         """Decode JSON objects. Stand ``{}`` and a fault in for one that could not be parsed."""
-        columns = nested_columns(records, self.paths) | to_columns(records, self.uses)
+        columns = nested_columns(records, self.paths, self.uses) | to_columns(records, self.uses)
         return self.decode(columns, len(records), faults)
 
     def decode(

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder, find
 from priorwatch.runtime.numbers import as_text, is_numeric
 from priorwatch.runtime.times import date_order
+from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.rows import Rows
 from priorwatch_connectors.files.sources import Reading, display_name, expand, read_file
 
@@ -29,11 +30,14 @@ class Chunk(NamedTuple):
 
 
 def read_logs(
-    patterns: Sequence[str], decoder: Decoder, needs: Collection[str] = ("score",)
+    patterns: Sequence[str],
+    decoder: Decoder,
+    needs: Collection[str] = ("score",),
+    copies: Mapping[str, str] | None = None,
 ) -> Iterator[Chunk]:
     """Read files in order. ``needs`` lists the ``[input]`` settings whose columns must exist.
 
-    The decoder's fields must exist too if it holds ``"fields"``.
+    The decoder's fields must exist too if it holds ``"fields"``. ``copies`` stand in for pipes.
     """
     settings = decoder.settings
     how = Reading(
@@ -47,7 +51,7 @@ def read_logs(
     with _progress(files) as advance:
         for path in files:
             source, fitted = display_name(path), None
-            for block, share in read_file(path, how):
+            for block, share in read_file(path, how, (copies or {}).get(path)):
                 try:
                     fitted = fitted or fit_decoder(decoder, block, needs)
                 except InputError as error:
@@ -56,6 +60,12 @@ def read_logs(
                     rows = block.slice(start, start + settings.batch_rows)
                     yield Chunk(source, rows, decode_rows(fitted, rows), fitted)
                 advance(path, share, len(block))
+
+
+def named_columns(settings: InputSettings, *keys: str) -> list[str]:
+    """Those of ``keys`` that the user has set: a column asked for by name is not optional."""
+    fields = InputSettings.model_fields
+    return [key for key in keys if getattr(settings, key) not in ("", fields[key].default)]
 
 
 def decode_rows(decoder: Decoder, rows: Rows) -> Events:

@@ -1,0 +1,52 @@
+"""Plain lines and tables for a terminal."""
+
+import math
+import sys
+from collections.abc import Iterable, Sequence
+
+
+def _safe(text: str) -> str:
+    """Names come from the user's data, and must not steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def say(*lines: str) -> None:
+    """Print lines on standard output."""
+    for line in lines:
+        print(_safe(line))
+
+
+def warn(messages: Iterable[str]) -> None:
+    """Print warnings on standard error."""
+    sys.stdout.flush()
+    for message in messages:
+        print(f"warning: {_safe(message)}", file=sys.stderr)
+
+
+def percent(share: float | None) -> str:
+    """A share, with enough digits to tell rare classes apart.
+
+    >>> percent(0.0612), percent(0.00213), percent(1e-9), percent(None)
+    ('6.1%', '0.21%', '0.0%', '-')
+    """
+    if share is None:
+        return "-"
+    return f"{share:.{-math.floor(math.log10(share)) - 1 if 1e-6 <= share < 0.01 else 1}%}"
+
+
+def count(number: float, noun: str) -> str:
+    """A number with its noun.
+
+    >>> count(1, "row"), count(1200, "row")
+    ('1 row', '1,200 rows')
+    """
+    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Align columns: the first to the left, the rest to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    ]

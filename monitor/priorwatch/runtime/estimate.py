@@ -1,0 +1,33 @@
+"""One prior for a whole log: a pass to estimate it, and a pass to correct the scores."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from priorwatch.config import Config
+from priorwatch.engine.batch import BatchEstimator
+from priorwatch.engine.scorer import score
+from priorwatch.runtime.replay import open_logs, prepare
+from priorwatch.runtime.results import open_results, write_summary
+from priorwatch.settings.monitor import LabelSettings
+from priorwatch_connectors.files.sources import copy_pipes
+
+
+def estimate(logs: Sequence[str], config: Config, folder: Path) -> dict[str, Any]:
+    """Write an estimate's files in ``folder``, and return its summary."""
+    config = config.model_copy(update={"labels": LabelSettings()})
+    copies = copy_pipes(logs, folder)
+    catalog, chunks = prepare(open_logs(logs, config, copies), config)
+    estimator = BatchEstimator(catalog)
+    for chunk in chunks:
+        estimator.add(chunk.events)
+    records = msgspec.to_builtins(estimator.finish())
+    with open_results(catalog, folder) as rows:
+        for chunk in open_logs(logs, config, copies):
+            scoring = score(chunk.events, catalog, estimator.book)
+            rows.add(chunk, scoring.parts, scoring.rejects)
+    summary = rows.summary(records)
+    write_summary(summary, folder)
+    return summary

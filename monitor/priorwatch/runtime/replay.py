@@ -1,0 +1,134 @@
+"""Runs the monitor over finished logs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from priorwatch.config import Config
+from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.learner import Update
+from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.records import Alert, Policy, Status
+from priorwatch.runtime import results
+from priorwatch.runtime.columns import Decoder
+from priorwatch.runtime.logfile import Chunk, named_columns, read_logs
+from priorwatch.runtime.outputs import timeline_columns
+from priorwatch.runtime.reference import cost_fields, load_catalog
+from priorwatch_connectors.files.tables import TableWriter
+
+FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
+MAX_INCIDENTS = 1000
+"""How many of the latest incidents the summary lists. ``alerts.jsonl`` has them all."""
+
+
+def open_logs(
+    logs: Sequence[str], config: Config, copies: dict[str, str] | None = None
+) -> Iterator[Chunk]:
+    """Read logs, which must have every column that the configuration relies on."""
+    needs = ["score", *named_columns(config.input, "time", "id", "model", "version", "segment")]
+    if config.labels.file:
+        needs.append("id")
+    elif config.labels.delay is not None:
+        needs.append("label")
+    if not isinstance(config.labels.delay, int | None):
+        needs.append("time")
+    if not config.models:
+        needs.append("fields")
+    decoder = Decoder(config.input, cost_fields(config), ids=bool(config.labels.file))
+    return read_logs(logs, decoder, needs, copies)
+
+
+def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[Chunk]]:
+    """Load the catalog once the log has shown its columns, and give the log back whole."""
+    first = list(islice(chunks, 1))
+    return load_catalog(config, first[0].events if first else None), chain(first, chunks)
+
+
+class _Journal:
+    """Writes what the learner publishes, and keeps what the summary needs of it."""
+
+    def __init__(self, timeline: TableWriter, policies: BinaryIO, alerts: BinaryIO) -> None:
+        self._timeline, self._policies, self._alerts = timeline, policies, alerts
+        self.first: dict[str, Policy] = {}
+        self.incidents: dict[str, Alert] = {}
+        self.opened: Counter[str] = Counter()
+        self.blocks = 0
+
+    def add(self, update: Update) -> None:
+        for timeline in update.timelines:
+            self._timeline.write(timeline_columns(timeline))
+            self.blocks += 1
+        self._policies.write(results.encode_lines(update.policies))
+        self._alerts.write(results.encode_lines(update.alerts))
+        for policy in update.policies:
+            self.first.setdefault(policy.model, policy)
+        for alert in update.alerts:
+            self.opened.update([alert.kind] * (alert.update == 0))
+            self.incidents[alert.id] = alert
+            if len(self.incidents) > MAX_INCIDENTS:
+                del self.incidents[next(iter(self.incidents))]
+
+
+def replay(
+    logs: Sequence[str],
+    config: Config,
+    folder: Path,
+    send: Callable[[Sequence[Alert]], None] | None = None,
+) -> tuple[dict[str, Any], Catalog]:
+    """Write a replay's files in ``folder``, and return its summary. ``send`` gets each alert."""
+    catalog, chunks = prepare(open_logs(logs, config), config)
+    engine, send = Engine(catalog), send or (lambda alerts: None)
+    if config.labels.file:
+        _add_labels(engine, config.labels.file, config)
+    with (
+        results.open_results(catalog, folder) as rows,
+        TableWriter(folder / "timeline.parquet") as timeline,
+        (folder / "policies.jsonl").open("wb") as policies,
+        (folder / "alerts.jsonl").open("wb") as alerts,
+    ):
+        journal = _Journal(timeline, policies, alerts)
+        for chunk in chunks:
+            output = engine.feed(chunk.events)
+            rows.add(chunk, output.parts, output.rejects)
+            journal.add(output.update)
+            send(output.update.alerts)
+        journal.add(last := engine.finish())
+        send(last.alerts)
+        if not journal.blocks:
+            timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
+    summary = rows.summary(_records(engine.learner.status(), journal.first))
+    summary["incidents_by_kind"] = dict(sorted(journal.opened.items()))
+    summary["incidents"] = msgspec.to_builtins(list(journal.incidents.values()))
+    results.write_summary(summary, folder)
+    return summary, catalog
+
+
+def _add_labels(engine: Engine, path: str, config: Config) -> None:
+    unread = dict.fromkeys(("score", "class_prefix", "model", "version", "segment"), "")
+    decoder = Decoder(config.input.model_copy(update=unread), ids=True)
+    for chunk in read_logs([path], decoder, ("id", "label")):
+        events = chunk.events
+        if events.ids is not None and events.label is not None:
+            # A row whose time is unreadable is left out: it might be used too early.
+            events.label.codes[list(events.faults)] = -1
+            engine.add_labels(events.ids, events.label, events.ts)
+
+
+def _records(statuses: Sequence[Status], first: dict[str, Policy]) -> list[dict[str, Any]]:
+    """Each model's final status, with those of its segments inside it."""
+    models: dict[str, dict[str, Any]] = {}
+    for status in sorted(statuses, key=lambda status: status.segment is not None):
+        record = msgspec.to_builtins(status)
+        record |= {key: record["policy"][key] for key in ("applied", "threshold", "raw_threshold")}
+        if status.segment is None:
+            start = msgspec.to_builtins(first.get(status.model, status.policy))
+            models[status.model] = record | {"first_policy": start, "segments": {}}
+        else:
+            models[status.model]["segments"][status.segment] = record
+    return list(models.values())
