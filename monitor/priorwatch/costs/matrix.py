@@ -89,6 +89,14 @@ class CostMatrix:
         return flags
 
     @cached_property
+    def positives(self) -> Bools:
+        """``(classes,)``: true for the classes whose best action is a flag."""
+        if len(self.classes) == 2:
+            return np.array([False, True])
+        positives: Bools = self.flags[self.typical.argmin(axis=0)]
+        return positives
+
+    @cached_property
     def threshold(self) -> float | None:
         """The second class's probability from which action 1 is best, if one number says so."""
         if self.constant.shape != (2, 2) or self.fields:
