@@ -144,7 +144,8 @@ def _parse_irregular(lines: list[str], header: Header, first: int, more: Callabl
             record_lines(), delimiter=header.delimiter, strict=True, skipinitialspace=header.padded
         )
 
-    reader, records, numbers, faults = new_reader(), [], [], {}
+    records: list[list[str]] = []
+    reader, numbers, faults = new_reader(), [], {}
     while (start := end) < len(lines):
         try:
             cells = next(reader)

@@ -42,7 +42,7 @@ def _plain(column: pa.Array) -> pa.Array:
 
 
 def _nested(columns: dict[str, pa.Array], paths: Collection[str]) -> dict[str, pa.Array]:
-    found = {}
+    found: dict[str, pa.Array] = {}
     for path in paths:
         name, *keys, start = path.split(".")
         if (column := columns.get(name)) is None:

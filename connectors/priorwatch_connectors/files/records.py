@@ -63,7 +63,7 @@ def nested_columns(
     >>> {name: column.to_pylist() for name, column in columns.items()}
     {'out.p.0': [0.25, None], 'out.p.1': [0.75, None]}
     """
-    columns = {}
+    columns: dict[str, pa.Array] = {}
     for path in paths:
         *parents, start = path.split(".")
         level = records

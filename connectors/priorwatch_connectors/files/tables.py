@@ -32,29 +32,36 @@ class TableWriter:
         self._stack = ExitStack()
         self._sink: _Sink | None = None
         self._spool: IO[bytes] | None = None
-        self._spooled = 0
+        self._first_group = ""
+        self._spooled: dict[str, list[int]] = {}
         self._types: dict[str, pa.DataType] = {}
         self._large: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
 
-    def write(self, columns: Mapping[str, pa.Array], untyped: Collection[str] = ()) -> None:
-        """Append rows. Text in ``untyped`` columns ends as numbers if that loses nothing."""
+    def write(
+        self, columns: Mapping[str, pa.Array], untyped: Collection[str] = (), group: str = ""
+    ) -> None:
+        """Append rows to a group. Groups end up one after another, sorted by name.
+
+        Text in ``untyped`` columns ends as numbers if that loses nothing.
+        """
         batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
         for name, column in columns.items():
             self._widen(name, column, name in untyped)
         if self._spool is None and not untyped:
             if self._sink is None:
                 self._sink = self._stack.enter_context(_Sink(self._path, batch.schema))
-            if batch.schema == self._sink.schema:
+                self._first_group = group
+            if batch.schema == self._sink.schema and group == self._first_group:
                 self._sink.write(batch)
                 return
         if self._spool is None:
             self._spool = self._stack.enter_context(tempfile.TemporaryFile(dir=self._path.parent))  # noqa: SIM115
+        self._spooled.setdefault(group, []).append(self._spool.tell())
         with pa.ipc.new_stream(self._spool, batch.schema) as stream:
             stream.write_batch(batch)
-        self._spooled += 1
 
     def _widen(self, name: str, column: pa.Array, untyped: bool) -> None:
         before, kind = self._types.get(name, pa.null()), column.type
@@ -90,14 +97,15 @@ class TableWriter:
         settled.replace(self._path)
 
     def _written(self, spool: IO[bytes]) -> Iterator[pa.RecordBatch]:
-        if self._sink is not None:
-            self._sink.close()
-            with pq.ParquetFile(self._path, pre_buffer=False) as head:
-                for group in range(head.num_row_groups):
-                    yield from head.read_row_group(group, use_threads=False).to_batches()
-        spool.seek(0)
-        for _ in range(self._spooled):
-            yield from pa.ipc.open_stream(spool)
+        for group in sorted({self._first_group, *self._spooled}):
+            if self._sink is not None and group == self._first_group:
+                self._sink.close()
+                with pq.ParquetFile(self._path, pre_buffer=False) as head:
+                    for index in range(head.num_row_groups):
+                        yield from head.read_row_group(index, use_threads=False).to_batches()
+            for offset in self._spooled.get(group, ()):
+                spool.seek(offset)
+                yield from pa.ipc.open_stream(spool)
 
 
 def _narrowest(text: pa.Array) -> tuple[pa.DataType, pa.Array]:

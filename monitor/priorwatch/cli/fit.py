@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from priorwatch.cli import options
 from priorwatch.cli.printing import count, percent, say, table, warn
@@ -55,7 +56,17 @@ def describe(name: str, baseline: Baseline) -> str:
 
 
 def _calibration(baseline: Baseline) -> list[str]:
-    return []
+    quality: dict[str, Any] = baseline.quality
+    if "before" not in quality:
+        return []
+    rows = [["", "before", "after"]]
+    for key in ("log_loss", "brier", "calibration_error"):
+        figures = (f"{quality[stage][key]:.4f}" for stage in ("before", "after"))
+        rows.append([key.replace("_", " ").replace("brier", "Brier score"), *figures])
+    title = (
+        f"calibration: {quality['method']}; the scores explain {quality['r2']:.0%} of the variance"
+    )
+    return ["", title, *table(rows)]
 
 
 def _detection(baseline: Baseline, settings: MonitorSettings) -> list[str]:
@@ -66,9 +77,7 @@ def _detection(baseline: Baseline, settings: MonitorSettings) -> list[str]:
         return "cannot show" if rows is None else f"{float(f'{rows:.2g}'):,.0f}"
 
     found = detectability(baseline, settings)
-    if len(found) == 2:
-        found = found[1:]
-    rows = [["class", "share", "rise to", "rows", "fall to", "rows", "rows for a doubling"]]
+    rows = [["class", "share", "rise to", "rows", "fall to", "rows", "rows for doubled odds"]]
     if len(found) > MOST_CLASSES:
         found = sorted(found, key=lambda each: each.prior)
     for each in found[:MOST_CLASSES]:
@@ -78,7 +87,7 @@ def _detection(baseline: Baseline, settings: MonitorSettings) -> list[str]:
                 percent(each.prior),
                 *reach(each.smallest_rise, each.rows_for_smallest_rise),
                 *reach(each.smallest_fall, each.rows_for_smallest_fall),
-                about(each.rows_to_double) if each.prior < 0.5 else "-",
+                about(each.rows_to_double),
             ]
         )
     title = f"smallest shifts that alert, at one false alarm per {settings.false_alarms:,} rows:"

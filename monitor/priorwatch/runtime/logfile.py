@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import NamedTuple
 
 import pyarrow.compute as pc
@@ -34,10 +35,12 @@ def read_logs(
     decoder: Decoder,
     needs: Collection[str] = ("score",),
     copies: Mapping[str, str] | None = None,
+    stride: int | None = None,
 ) -> Iterator[Chunk]:
     """Read files in order. ``needs`` lists the ``[input]`` settings whose columns must exist.
 
     The decoder's fields must exist too if it holds ``"fields"``. ``copies`` stand in for pipes.
+    No chunk straddles a multiple of ``stride`` rows.
     """
     settings = decoder.settings
     how = Reading(
@@ -47,7 +50,7 @@ def read_logs(
         settings.delimiter,
         settings.encoding,
     )
-    files = expand(patterns)
+    files, done = expand(patterns), 0
     with _progress(files) as advance:
         for path in files:
             source, fitted = display_name(path), None
@@ -56,8 +59,11 @@ def read_logs(
                     fitted = fitted or fit_decoder(decoder, block, needs)
                 except InputError as error:
                     raise InputError(f"{source}: {error}") from None
-                for start in range(0, len(block) or 1, settings.batch_rows):
-                    rows = block.slice(start, start + settings.batch_rows)
+                cuts = {0, *range(0, len(block), settings.batch_rows)}
+                cuts.update(range(-done % stride, len(block), stride) if stride else ())
+                done += len(block)
+                for start, stop in pairwise([*sorted(cuts), len(block)]):
+                    rows = block.slice(start, stop)
                     yield Chunk(source, rows, decode_rows(fitted, rows), fitted)
                 advance(path, share, len(block))
 

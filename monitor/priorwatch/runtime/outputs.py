@@ -9,7 +9,7 @@ import pyarrow as pa
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.events import NO_TIME, Coded
-from priorwatch.engine.learner import Timeline
+from priorwatch.engine.records import Timeline
 from priorwatch.engine.scorer import Scored
 from priorwatch.runtime.columns import find
 from priorwatch.runtime.logfile import Chunk

@@ -87,14 +87,13 @@ def read_baselines(
 
 def _named(name: str, found: Mapping[str, Baseline]) -> dict[str, Baseline]:
     """The baselines that belong to ``name``, from a reference that may or may not name it."""
+    model, versioned, _ = name.partition("@")
     chosen = {}
     for key, baseline in found.items():
-        model, at, version = key.partition("@")
-        if name in (key, model):
-            chosen[key] = baseline
-        elif model == DEFAULT_MODEL or (len(found) == 1 and name.startswith(f"{model}@")):
-            if "@" not in name or not at or name.endswith(at + version):
-                chosen.setdefault(name if "@" in name else name + at + version, baseline)
+        owner, at, version = key.partition("@")
+        renamed = model + at + version if at else name
+        if owner in (model, DEFAULT_MODEL) and (renamed == name or not versioned):
+            chosen[renamed] = baseline
     if not chosen:
         raise InputError(f"models.{name}.reference holds only: {', '.join(islice(found, 20))}")
     return chosen

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from priorwatch.config import Config
 from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.learner import Update
 from priorwatch.engine.pipeline import Engine
-from priorwatch.engine.records import Alert, Policy, Status
+from priorwatch.engine.records import Alert, Policy, Status, Update
+from priorwatch.errors import InputError
 from priorwatch.runtime import results
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import Chunk, named_columns, read_logs
@@ -41,7 +41,7 @@ def open_logs(
     if not config.models:
         needs.append("fields")
     decoder = Decoder(config.input, cost_fields(config), ids=bool(config.labels.file))
-    return read_logs(logs, decoder, needs, copies)
+    return read_logs(logs, decoder, needs, copies, _stride(config) if config.labels.file else None)
 
 
 def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[Chunk]]:
@@ -62,14 +62,15 @@ class _Journal:
 
     def add(self, update: Update) -> None:
         for timeline in update.timelines:
-            self._timeline.write(timeline_columns(timeline))
+            self._timeline.write(timeline_columns(timeline), group=timeline.model)
             self.blocks += 1
         self._policies.write(results.encode_lines(update.policies))
         self._alerts.write(results.encode_lines(update.alerts))
         for policy in update.policies:
             self.first.setdefault(policy.model, policy)
         for alert in update.alerts:
-            self.opened.update([alert.kind] * (alert.update == 0))
+            if not alert.update:
+                self.opened[alert.kind] += 1
             self.incidents[alert.id] = alert
             if len(self.incidents) > MAX_INCIDENTS:
                 del self.incidents[next(iter(self.incidents))]
@@ -85,7 +86,7 @@ def replay(
     catalog, chunks = prepare(open_logs(logs, config), config)
     engine, send = Engine(catalog), send or (lambda alerts: None)
     if config.labels.file:
-        _add_labels(engine, config.labels.file, config)
+        chunks = _with_labels(chunks, config.labels.file, engine, config)
     with (
         results.open_results(catalog, folder) as rows,
         TableWriter(folder / "timeline.parquet") as timeline,
@@ -109,15 +110,39 @@ def replay(
     return summary, catalog
 
 
-def _add_labels(engine: Engine, path: str, config: Config) -> None:
+def _stride(config: Config) -> int:
+    """How many events pass between reads of the labels: a small part of what the joiner holds."""
+    return max(1, min(config.labels.horizon // 4, 1 << 14))
+
+
+def _with_labels(
+    chunks: Iterator[Chunk], path: str, engine: Engine, config: Config
+) -> Iterator[Chunk]:
+    """Keep a file of labels read ahead of the events, as far as the joiner can hold them.
+
+    They are read at fixed rows of the log, so the size of a batch cannot matter.
+    """
     unread = dict.fromkeys(("score", "class_prefix", "model", "version", "segment"), "")
     decoder = Decoder(config.input.model_copy(update=unread), ids=True)
-    for chunk in read_logs([path], decoder, ("id", "label")):
-        events = chunk.events
-        if events.ids is not None and events.label is not None:
-            # A row whose time is unreadable is left out: it might be used too early.
-            events.label.codes[list(events.faults)] = -1
-            engine.add_labels(events.ids, events.label, events.ts)
+    stride, rows, read = _stride(config), 0, 0
+    labels = read_logs([path], decoder, ("id", "label"), stride=stride)
+    for chunk in chunks:
+        for batch in labels if len(chunk.rows) and not rows % stride else ():
+            _add_labels(engine, batch)
+            read += len(batch.rows)
+            if not read % stride and engine.joiner.waiting >= engine.joiner.horizon // 2:
+                break
+        rows += len(chunk.rows)
+        yield chunk
+
+
+def _add_labels(engine: Engine, batch: Chunk) -> None:
+    events = batch.events
+    if events.faults:
+        row = min(events.faults)
+        raise InputError(f"{batch.source}, line {batch.rows.lines[row]}: {events.faults[row]}")
+    if events.ids is not None and events.label is not None:
+        engine.add_labels(events.ids, events.label, events.ts)
 
 
 def _records(statuses: Sequence[Status], first: dict[str, Policy]) -> list[dict[str, Any]]:

@@ -123,7 +123,8 @@ def write_log(batches: Iterator[pa.RecordBatch], path: Path) -> None:
             if path.suffix == ".jsonl":
                 file.write(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
             else:
-                pyarrow.csv.write_csv(batch, file, pyarrow.csv.WriteOptions(file.tell() == 0))
+                options = pyarrow.csv.WriteOptions(include_header=file.tell() == 0)
+                pyarrow.csv.write_csv(batch, file, options)
 
 
 def produce(batches: Iterator[pa.RecordBatch], kafka: KafkaSettings, rate: float) -> int:
