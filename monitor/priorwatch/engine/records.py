@@ -1,9 +1,12 @@
 """What the learner publishes and is told. Each record's JSON form is public."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from numpy.typing import NDArray
+
+from priorwatch.engine.events import Coded
 
 AlertKind = Literal["prior_shift", "other_drift", "data_quality", "silence", "performance"]
 
@@ -92,3 +95,29 @@ class Status(Struct, frozen=True, kw_only=True):
     """Recent shares of the baseline's score cells."""
     fitted: list[float]
     """The shares that the best mixture of the reference's classes gives those cells."""
+
+
+class Timeline(NamedTuple):
+    """One model's blocks, as columns. ``ts`` is in microseconds or ``NO_TIME``; NaN is null."""
+
+    model: str
+    columns: dict[str, NDArray[Any]]
+    segment: Coded | None
+    """Missing for a block of the whole model."""
+
+
+class Update(NamedTuple):
+    """What the learner has to publish."""
+
+    policies: list[Policy]
+    alerts: list[Alert]
+    timelines: list[Timeline]
+
+    @classmethod
+    def join(cls, updates: list["Update"]) -> "Update":
+        """Several updates, one after another."""
+        return cls(
+            [policy for update in updates for policy in update.policies],
+            [alert for update in updates for alert in update.alerts],
+            [timeline for update in updates for timeline in update.timelines],
+        )

@@ -88,4 +88,4 @@ class LabelSettings(Section):
     file: str | None = None
     topic: str | None = None
     horizon: Annotated[int, Field(ge=1, le=100_000_000)] = 1_000_000
-    """How many scored events of a model are kept for a label to find."""
+    """How many scored events are kept for a label to find."""

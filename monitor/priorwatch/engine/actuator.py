@@ -1,0 +1,128 @@
+"""How far to correct: not at all until the test rejects, and less the worse the mixture fits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwatch.arrays import Bools, Floats
+from priorwatch.engine.blocks import Blocks
+from priorwatch.engine.kernel import kernel
+from priorwatch.engine.misfit import Fit
+
+_MISFIT_WEIGHT = 50.0
+LEAST_TRUST = 0.7
+"""Below this share of the estimated shift, a certain misfit is other drift."""
+_LEAST_MISFIT = 0.002
+_CLEAR_ROWS = 4000
+"""Rows without doubt after which other drift is over."""
+_DRIFTED, _CLEAR, _DISSENT = range(3)
+
+
+class Aims(NamedTuple):
+    """After each block."""
+
+    prior: Floats
+    trust: Floats
+    """The share of the estimated shift, in logits, that the misfit leaves standing."""
+    drifted: Bools
+
+
+class Actuator(NamedTuple):
+    """What each stream last aimed for."""
+
+    prior: Floats
+    scalars: Floats
+
+    @classmethod
+    def at(cls, reference: Floats) -> "Actuator":
+        """Before any row."""
+        return cls(reference.copy(), np.zeros((len(reference), _DISSENT + 1)))
+
+    def aim(
+        self,
+        blocks: Blocks,
+        estimates: Floats,
+        acting: Bools,
+        fit: Fit,
+        reference: Floats,
+        clarity: Floats,
+        blur: Floats,
+    ) -> Aims:
+        """The prior to apply after each block. ``clarity`` and ``blur`` are ``(streams, K)``."""
+        size = len(blocks.stream)
+        aims = Aims(np.empty_like(estimates), np.empty(size), np.empty(size, bool))
+        _aim(self, blocks, estimates, acting, fit, reference, clarity, blur, aims)
+        return aims
+
+
+@kernel
+def trust_in(estimate: Floats, reference: Floats, clarity: Floats, misfit: float) -> float:
+    """Weigh the divergence that the prior's move explains against the divergence left over."""
+    explained = 1e-12
+    for k in range(len(estimate)):
+        explained += clarity[k] * (estimate[k] - reference[k]) ** 2 / (estimate[k] + reference[k])
+    return explained / (explained + _MISFIT_WEIGHT * misfit)
+
+
+@kernel
+def _aim(
+    state: Actuator,
+    blocks: Blocks,
+    estimates: Floats,
+    acting: Bools,
+    fit: Fit,
+    reference: Floats,
+    clarity: Floats,
+    blur: Floats,
+    out: Aims,
+) -> None:
+    aimed, scalars = state
+    misfits, levels = fit
+    priors, trusts, drifted = out
+    scores, starts, streams = blocks.scores, blocks.starts, blocks.stream
+    classes = reference.shape[1]
+    for b in range(len(streams)):
+        s, trust = streams[b], 1.0
+        if misfits[b] > 1e-9:
+            trust = trust_in(estimates[b], reference[s], clarity[s], misfits[b])
+        if levels[b] == 2 and trust < LEAST_TRUST and (acting[b] or misfits[b] > _LEAST_MISFIT):
+            scalars[s, _DRIFTED] = 1.0
+        scalars[s, _CLEAR] = 0.0 if levels[b] else scalars[s, _CLEAR] + starts[b + 1] - starts[b]
+        if scalars[s, _CLEAR] > _CLEAR_ROWS:
+            scalars[s, _DRIFTED] = 0.0
+
+        moved, share = False, trust
+        for k in range(classes):
+            priors[b, k] = reference[s, k]
+            shift = estimates[b, k] - reference[s, k]
+            # A move no larger than calibration error could fake is dropped; a large one is kept.
+            if acting[b] and abs(shift) > blur[s, k]:
+                priors[b, k] += shift - blur[s, k] ** 2 / shift
+                moved = True
+        if s and not moved:
+            # A segment borrows its model's shift for as long as its own rows do not object.
+            total = 0.0
+            for k in range(classes):
+                moved |= aimed[0, k] != reference[0, k]
+                priors[b, k] *= aimed[0, k] / reference[0, k]
+                total += priors[b, k]
+            likelihood = 1.0
+            for r in range(starts[b], starts[b + 1] if moved else 0):
+                density = 0.0
+                for k in range(classes):
+                    density += scores[r, k] * priors[b, k] / reference[s, k]
+                likelihood *= density / total
+            dissent = min(max(scalars[s, _DISSENT] - np.log(likelihood), -4.0), 10.0)
+            scalars[s, _DISSENT] = dissent if moved else 0.0
+            share = 1 / (1 + np.exp(dissent - 3))
+            if scalars[s, _DRIFTED]:
+                share *= trust
+        total = 0.0
+        for k in range(classes if moved else 0):
+            if share < 1:
+                priors[b, k] = reference[s, k] * (priors[b, k] / reference[s, k]) ** share
+            total += priors[b, k]
+        for k in range(classes):
+            priors[b, k] = priors[b, k] / total if moved and share > 0.02 else reference[s, k]
+            aimed[s, k] = priors[b, k]
+        trusts[b], drifted[b] = trust, scalars[s, _DRIFTED] > 0

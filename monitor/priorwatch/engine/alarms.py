@@ -1,0 +1,168 @@
+"""From the tests' verdicts to ``prior_shift`` and ``other_drift`` alerts."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from priorwatch.arrays import Floats
+from priorwatch.engine import rhythm
+from priorwatch.engine.baseline import Baseline
+from priorwatch.engine.events import NO_TIME
+from priorwatch.engine.incidents import Incidents, Point, Topic
+from priorwatch.stats.correction import logit
+
+_NAMED = 3
+
+
+class Reading(NamedTuple):
+    """One stream, just after a block."""
+
+    stream: int
+    now: Point
+    onset: Point
+    shifted: bool
+    drifted: bool
+    doubted: bool
+    """Rejects or a misfit make the estimate unfit to open an incident on."""
+    news: int
+    estimate: Floats
+    low: Floats
+    high: Floats
+    misfit: float
+    expected: dict[str, float | None]
+
+
+class Episode(Struct):
+    """What one stream's alerts have said, and its recent swings."""
+
+    news: int = 0
+    swinging: bool = False
+    swings: list[rhythm.Swing] = []  # noqa: RUF012
+
+
+def percent(share: float) -> str:
+    """A share with two significant digits at least.
+
+    >>> percent(0.061), percent(0.0021)
+    ('6.1%', '0.21%')
+    """
+    return f"{share:.1%}" if share >= 0.01 else f"{share:.2%}" if share >= 1e-3 else f"{share:.3%}"
+
+
+def moved_classes(reference: Floats, estimate: Floats, low: Floats, high: Floats) -> list[int]:
+    """The classes whose interval excludes their reference prior, the clearest first; at least one."""
+    if len(reference) == 2:
+        return [1]
+    rising = estimate > reference
+    margin = np.where(rising, estimate - low, high - estimate) + 1e-12
+    clearness = np.abs(estimate - reference) / margin
+    order = np.argsort(-np.abs(estimate - reference) * (clearness > 1) - 1e-9 * clearness)
+    return [int(index) for index in order[: max(1, int((clearness > 1).sum()))]]
+
+
+class Alarms:
+    """The drift incidents of one model and its segments."""
+
+    def __init__(
+        self,
+        baseline: Baseline,
+        min_change: float,
+        incidents: Incidents,
+        episodes: dict[int, Episode],
+    ) -> None:
+        self._baseline, self._incidents, self._episodes = baseline, incidents, episodes
+        self._margin = max(float(np.log1p(min_change)), 0.1)
+
+    def read(self, reading: Reading, whole: Floats) -> None:
+        """Act on a reading. ``whole`` is the whole model's estimate at the time."""
+        incidents, now = self._incidents, reading.now
+        segment = self._baseline.segment(reading.stream)
+        shift, drift = Topic("prior_shift", segment), Topic("other_drift", segment)
+        episode = self._episodes.setdefault(reading.stream, Episode())
+        if reading.drifted:
+            incidents.resolve(shift, now, "this is not a pure change of prior: see other_drift")
+            if drift not in incidents and not (segment and Topic("other_drift") in incidents):
+                incidents.fire(
+                    drift,
+                    now,
+                    "the scores have changed in a way that no change of class shares explains; "
+                    "the estimate is unreliable and the correction is shrunk toward none. Check "
+                    "the model's inputs, version and scale",
+                    {"misfit": reading.misfit},
+                    reading.onset if reading.shifted else now,
+                )
+        else:
+            incidents.resolve(drift, now, "the scores fit the reference's classes again")
+        if reading.drifted or not reading.shifted:
+            incidents.resolve(shift, now, "the class shares are back at the reference")
+            episode.swinging = False
+        elif not reading.doubted:
+            self._shifted(reading, whole, episode, shift)
+
+    def _shifted(self, reading: Reading, whole: Floats, episode: Episode, topic: Topic) -> None:
+        incidents, priors = self._incidents, self._baseline.profiles.prior
+        reference = priors[reading.stream]
+        moved = moved_classes(reference, reading.estimate, reading.low, reading.high)
+        shifts = logit(np.array([reading.estimate, reading.low, reading.high])) - logit(reference)
+        fresh, episode.news = reading.news != episode.news, reading.news
+        if period := self._period(reading, episode, moved[0], shifts):
+            name = "daily" if period == 1 else "weekly"
+            message = f"the class shares follow a {name} rhythm, which is still corrected for"
+            incidents.resolve(topic, reading.now, message)
+        elif topic in incidents:
+            if fresh:
+                incidents.fire(topic, reading.now, *self._describe(reading, moved))
+        else:
+            # A segment that merely moves with its model is part of the model's incident.
+            low, high = shifts[1:, moved[0]]
+            common = (logit(whole) - logit(priors[0]))[moved[0]]
+            along = (
+                abs(common) > self._margin
+                and low - 2 * self._margin < common < high + 2 * self._margin
+            )
+            if not (reading.stream and along and common * shifts[0, moved[0]] > 0):
+                incidents.fire(topic, reading.now, *self._describe(reading, moved), reading.onset)
+
+    def _period(self, reading: Reading, episode: Episode, leader: int, shifts: Floats) -> int:
+        """The days after which this shift repeats an earlier one, or 0."""
+        if reading.now.clock == NO_TIME:
+            return 0
+        swing = episode.swings[-1] if episode.swinging else None
+        if swing is not None:
+            low, high = shifts[1:, swing.leader]
+            swing = None if (high < 0 if swing.rising else low > 0) else swing
+        if swing is None:
+            start = reading.now.clock if episode.swinging else reading.onset.clock
+            swing = rhythm.begin(episode.swings, leader, bool(shifts[0, leader] > 0), int(start))
+        episode.swinging, swing.end = True, int(reading.now.clock)
+        size, low, high = shifts[:, swing.leader] * (1 if swing.rising else -1)
+        swing.peak = max(swing.peak, float(size))
+        if swing.period and swing.outgrew(min(low, high), self._margin):
+            swing.period = 0
+        return swing.period
+
+    def _describe(self, reading: Reading, moved: list[int]) -> tuple[str, dict[str, object]]:
+        names, reference = (
+            self._baseline.classes.names,
+            self._baseline.profiles.prior[reading.stream],
+        )
+        parts = [
+            f"class {names[k]}: {percent(reference[k])} -> {percent(reading.estimate[k])} "
+            f"({percent(reading.low[k])[:-1]} to {percent(reading.high[k])[:-1]})"
+            for k in moved[:_NAMED]
+        ]
+        if len(moved) > _NAMED:
+            parts.append(f"{len(moved) - _NAMED} more classes moved")
+        old, new = (reading.expected.get(f"{rule}expected_cost") for rule in ("unadjusted_", ""))
+        if old is not None and new is not None and old > new:
+            amount = float(f"{1000 * (old - new):.2g}")
+            parts.append(f"ignoring this costs about {amount:,.10g} per 1,000 events")
+        columns = {
+            "reference": reference,
+            "estimate": reading.estimate,
+            "low": reading.low,
+            "high": reading.high,
+        }
+        classes = {names[k]: {key: float(v[k]) for key, v in columns.items()} for k in moved[:20]}
+        return "; ".join(parts), {"classes": classes, "expected": reading.expected}

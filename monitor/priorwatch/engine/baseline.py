@@ -1,0 +1,123 @@
+"""What ``fit`` learns from a reference. It never changes while a stream is followed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.classes import Classes
+from priorwatch.engine.events import Scale
+from priorwatch.engine.storage import pack, unpack
+from priorwatch.errors import InputError
+from priorwatch.stats.calibration import Calibration
+from priorwatch.stats.cells import Cells
+from priorwatch.stats.confusion import confusion_estimate, confusion_matrix
+from priorwatch.stats.correction import reweight
+from priorwatch.stats.intervals import GRID
+from priorwatch.stats.sample import Sample
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """The reference as each stream sees it. Stream 0 is the whole model; the rest are segments."""
+
+    prior: Floats
+    """``(streams, K)``: the mean calibrated score, so that the reference shows no shift."""
+    error: Floats
+    """``(streams, K)``: the standard error of that mean."""
+    softness: Floats
+    """``(streams, K)``: ``E[g (1 - g)]``, the mean score's response to a bias of one logit."""
+    counts: Floats
+    """``(streams, K)``: reference rows of each class."""
+    cells: Floats
+    """``(streams, cells, K)``: the share of each class that falls in each cell."""
+    tilt: Floats
+    """``(streams, K)``: weights that turn the model's calibration into the segment's."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One model's calibration and its behaviour while nothing had shifted."""
+
+    classes: Classes
+    scale: Scale
+    calibration: Calibration
+    tolerance: float
+    """The calibration error, in logits, to allow unless the configuration says otherwise."""
+    rows: int
+    segments: tuple[str, ...]
+    profiles: Profiles
+    cells: Cells
+    clarity: Floats
+    """See :func:`priorwatch.stats.intervals.clarity_table`."""
+    too_weak: bool
+    sample: Sample
+    quality: dict[str, object]
+    warnings: list[str]
+    fingerprint: str
+    """A digest of the reference, so that a refit on another machine is the same baseline."""
+
+    def __post_init__(self) -> None:
+        # The kernels do not check their indices, so an edited file must stop here.
+        profiles, classes, streams = self.profiles, len(self.classes), len(self.segments) + 1
+        flat = (profiles.prior, profiles.error, profiles.softness, profiles.counts, profiles.tilt)
+        if (
+            any(array.shape != (streams, classes) or not np.all(array >= 0) for array in flat)
+            or profiles.cells.shape != (streams, len(self.cells), classes)
+            or self.clarity.shape != (classes, len(GRID))
+            or self.calibration.bias.shape != (classes,)
+            or not profiles.prior.all()
+        ):
+            raise InputError("the baseline is damaged: its tables do not fit its classes")
+
+    @property
+    def prior(self) -> Floats:
+        """The whole model's reference prior."""
+        prior: Floats = self.profiles.prior[0]
+        return prior
+
+    @cached_property
+    def streams(self) -> dict[str | None, int]:
+        """The stream of each segment; ``None`` is the whole model."""
+        return {name: index for index, name in enumerate((None, *self.segments))}
+
+    def segment(self, stream: int) -> str | None:
+        """The segment that a stream follows."""
+        return self.segments[stream - 1] if stream else None
+
+    def named(self, shares: Floats) -> dict[str, float]:
+        """Key ``(K,)`` values by class name."""
+        return dict(zip(self.classes.names, shares.tolist(), strict=True))
+
+    def calibrate(self, raw: Floats, streams: Ints) -> Floats:
+        """Apply the frozen map to ``(n, K)`` probabilities, each row by its stream."""
+        calibrated = self.calibration(raw)
+        if not self.segments:
+            return calibrated
+        return reweight(calibrated, self.profiles.tilt.T.take(streams, axis=1).T)
+
+    def cross_check(self, decided: Floats) -> dict[str, float] | None:
+        """The confusion-matrix estimate, from counts of the class that most outgrew its prior."""
+        prior = confusion_estimate(self._confusion, decided)
+        return None if prior is None else self.named(prior)
+
+    @cached_property
+    def _confusion(self) -> Floats:
+        decisions = (self.sample.calibrated / self.prior).argmax(axis=1)
+        return confusion_matrix(
+            decisions, self.sample.labels, len(self.classes), self.sample.weights
+        )
+
+
+def dump_baselines(baselines: Mapping[str, Baseline]) -> bytes:
+    """The text of a baseline file, which holds one baseline for each model."""
+    return pack("baseline", FORMAT_VERSION, dict(baselines), text=True)
+
+
+def load_baselines(data: bytes) -> dict[str, Baseline]:
+    """Read a baseline file."""
+    return unpack("baseline", FORMAT_VERSION, data, dict[str, Baseline], text=True)

@@ -1,0 +1,147 @@
+"""Windowed buffers: rows gather into blocks by count and by event time, however they were read."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.events import NO_TIME
+from priorwatch.engine.kernel import BLOCK, kernel
+from priorwatch.engine.summary import Summary
+
+MICROSECOND = timedelta(microseconds=1)
+_ROWS, _CLOCK, _BEHIND, _GAP = range(4)
+"""Places among the counters. The last four are the latest times."""
+_PATIENCE = 256
+_DAY = 86_400_000_000
+
+
+class Blocks(NamedTuple):
+    """Closed blocks in the order they closed. A row of a segment is also in a block of stream 0."""
+
+    scores: Floats
+    """``(rows, K)`` calibrated scores; block ``b`` is ``scores[starts[b]:starts[b + 1]]``."""
+    cells: NDArray[np.uint8]
+    starts: Ints
+    stream: Ints
+    row: Ints
+    """The model's rows so far. What is learnt from the block applies from this row on."""
+    clock: Ints
+    gap: Ints
+    """The longest jump of the clock since the last block of stream 0."""
+
+
+class Buffers(NamedTuple):
+    """The open block of each stream, and the model's row count and clock."""
+
+    scores: Floats
+    cells: NDArray[np.uint8]
+    filled: Ints
+    opened: Ints
+    counters: Ints
+
+    @classmethod
+    def empty(cls, streams: int, classes: int, row: int) -> "Buffers":
+        """With no open block, after ``row`` rows."""
+        return cls(
+            np.zeros((streams, BLOCK, classes)),
+            np.zeros((streams, BLOCK), np.uint8),
+            np.zeros(streams, np.int64),
+            np.full(streams, NO_TIME),
+            np.array([row, NO_TIME, 0, 0] + [NO_TIME] * 4),
+        )
+
+    @property
+    def rows(self) -> int:
+        """Accepted rows so far."""
+        return int(self.counters[_ROWS])
+
+    @property
+    def clock(self) -> int:
+        """Event time in microseconds, or ``NO_TIME``."""
+        return int(self.counters[_CLOCK])
+
+    def add(self, rows: Summary, window: timedelta, flush: bool = False) -> Blocks:
+        """Take accepted rows, and return the blocks that they close; with ``flush``, all."""
+        most = len(rows) * min(len(self.filled), 2) + int(self.filled.sum())
+        starts, *marks = np.empty((5, most + 1), np.int64)
+        scores = np.empty((most, self.scores.shape[2]))
+        out = Blocks(scores, np.empty(most, np.uint8), starts, *marks)
+        columns = np.ascontiguousarray(rows.calibrated.T)
+        ts, span = np.array(rows.ts), window // MICROSECOND
+        size = _cut(self, columns, rows.cell, rows.stream, rows.counts, ts, span, flush, out)
+        return Blocks(out.scores, out.cells, starts[: size + 1], *(mark[:size] for mark in marks))
+
+
+@kernel
+def _median(a: int, b: int, c: int, d: int, e: int) -> int:
+    low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
+    return max(min(low, high), min(max(low, high), e))
+
+
+@kernel
+def _close(buffers: Buffers, out: Blocks, s: int, size: int, row: int, clock: int) -> int:
+    start, count = out.starts[size], buffers.filled[s]
+    for i in range(count):
+        out.cells[start + i] = buffers.cells[s, i]
+        for k in range(out.scores.shape[1]):
+            out.scores[start + i, k] = buffers.scores[s, i, k]
+    out.starts[size + 1], out.stream[size], out.row[size] = start + count, s, row
+    out.clock[size], out.gap[size], buffers.filled[s] = clock, 0, 0
+    if s == 0:
+        out.gap[size], buffers.counters[_GAP] = buffers.counters[_GAP], 0
+    return size + 1
+
+
+@kernel
+def _cut(
+    buffers: Buffers,
+    columns: Floats,
+    cell: NDArray[np.uint8],
+    stream: NDArray[np.int32],
+    counts: NDArray[np.int32],
+    ts: Ints,
+    window: int,
+    flush: bool,
+    out: Blocks,
+) -> int:
+    held, held_cells, filled, opened, counters = buffers
+    classes, size, out.starts[0] = len(columns), np.int64(0), 0
+    row, clock, behind = counters[_ROWS], counters[_CLOCK], counters[_BEHIND]
+    a, b, c, d = counters[-4], counters[-3], counters[-2], counters[-1]
+
+    for r in range(len(ts)):
+        if ts[r] != NO_TIME:
+            # The clock follows a median, so that no row, nor two, can move it.
+            now = _median(a, b, c, d, ts[r])
+            a, b, c, d = b, c, d, ts[r]
+            # A burst of times from the future must not leave the clock there for good.
+            behind = behind + 1 if now != NO_TIME and now + _DAY < clock else 0
+            if now > clock or behind > _PATIENCE:
+                if clock != NO_TIME:
+                    counters[_GAP] = max(counters[_GAP], now - clock)
+                clock = now
+        own = max(stream[r], 0)
+        for turn in range(2 if own else 1):
+            s = own * turn
+            if filled[s] == 0 or opened[s] == NO_TIME:
+                opened[s] = clock
+            elif abs(clock - opened[s]) > window:
+                size = _close(buffers, out, s, size, row, clock)
+                opened[s] = clock
+            held_cells[s, filled[s]] = cell[r]
+            for k in range(classes):
+                held[s, filled[s], k] = columns[k, r]
+            filled[s] += 1
+        row += counts[r]
+        for turn in range(2 if own else 1):
+            if filled[own * turn] == BLOCK:
+                size = _close(buffers, out, own * turn, size, row, clock)
+    for s in range(len(filled) if flush else 0):
+        if filled[s]:
+            size = _close(buffers, out, s, size, row, clock)
+    counters[_ROWS], counters[_CLOCK], counters[_BEHIND] = row, clock, behind
+    counters[-4], counters[-3], counters[-2], counters[-1] = a, b, c, d
+    return size

@@ -1,0 +1,108 @@
+"""The models being watched, each with its baseline, costs and limits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.costs import CostMatrix
+from priorwatch.engine.baseline import Baseline
+from priorwatch.engine.keys import DEFAULT_MODEL, LONGEST_KEY
+from priorwatch.errors import InputError
+from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSettings
+
+
+@dataclass(frozen=True)
+class Model:
+    """Everything fixed about one model."""
+
+    name: str
+    baseline: Baseline
+    costs: CostMatrix
+    limits: LimitSettings = field(default_factory=LimitSettings)
+    segment_costs: Mapping[str, CostMatrix] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for segment, costs in self.segment_costs.items():
+            where = f"segment {segment!r} of model {self.name!r}"
+            if segment not in self.baseline.streams:
+                raise InputError(f"{where} has costs, but is not in the reference")
+            if costs.actions != self.costs.actions:
+                raise InputError(f"{where} must have the same actions as its model")
+        if self.bounds[1].sum() < 1:
+            raise InputError("limits.max_prior must add up to at least 1")
+
+    def costs_of(self, stream: int) -> CostMatrix:
+        """The costs of a segment, or for stream 0 of the whole model."""
+        return self.segment_costs.get(self.baseline.segment(stream) or "", self.costs)
+
+    def decide(self, corrected: Floats, streams: Ints, fields: Mapping[str, Floats]) -> Ints:
+        """Each row's cheapest action under its own segment's costs."""
+        decisions = self.costs.decide(corrected, fields)
+        for segment, costs in self.segment_costs.items():
+            own = streams == self.baseline.streams[segment]
+            decisions[own] = costs.decide(corrected[own], {k: v[own] for k, v in fields.items()})
+        return decisions
+
+    @cached_property
+    def fields(self) -> tuple[str, ...]:
+        """The event fields that any of its costs need."""
+        matrices = (self.costs, *self.segment_costs.values())
+        return tuple(dict.fromkeys(name for costs in matrices for name in costs.fields))
+
+    @cached_property
+    def bounds(self) -> Floats:
+        """``(2, K)``: the lowest and highest prior that a policy may apply."""
+        classes = self.baseline.classes
+        bounds = np.repeat([[0.0], [1.0]], len(classes), axis=1)
+        for side, key in enumerate(("min_prior", "max_prior")):
+            for index, share in classes.shares(getattr(self.limits, key), f"limits.{key}").items():
+                bounds[side, index] = share
+        return bounds
+
+
+class Catalog:
+    """Models by key, and the settings that they share."""
+
+    def __init__(
+        self,
+        models: Sequence[Model],
+        monitor: MonitorSettings | None = None,
+        labels: LabelSettings | None = None,
+    ) -> None:
+        self.models = {model.name: model for model in models}
+        self.monitor = monitor or MonitorSettings()
+        self.labels = labels or LabelSettings()
+        self.fields = tuple(dict.fromkeys(name for model in models for name in model.fields))
+        self.keys = sum(len(model.baseline.streams) for model in models)
+        if self.keys > self.monitor.max_keys:
+            raise InputError(
+                f"the references hold {self.keys:,} models and segments, "
+                f"but monitor.max_keys is {self.monitor.max_keys:,}"
+            )
+        if isinstance(self.labels.delay, int) and self.labels.delay > self.labels.horizon:
+            raise InputError(
+                f"labels {self.labels.delay:,} rows late would never be used; "
+                f"raise labels.horizon from {self.labels.horizon:,}"
+            )
+
+    @property
+    def expects_labels(self) -> bool:
+        """Whether late labels may steer policies."""
+        return self.labels.delay is not None or bool(self.labels.file or self.labels.topic)
+
+    def find(self, key: str) -> Model | None:
+        """The model of that key. A baseline without a version, or a name, serves any."""
+        if key in self.models:
+            return self.models[key]
+        name = key.rpartition("@")[0]
+        alone = self.models.get(DEFAULT_MODEL) if len(self.models) == 1 else None
+        if (shared := self.models.get(name) or alone) and len(key) <= LONGEST_KEY:
+            return replace(shared, name=key)
+        return None
+
+    def tolerance(self, baseline: Baseline) -> float:
+        """The calibration error, in logits, that is not a shift."""
+        return baseline.tolerance if self.monitor.tolerance is None else self.monitor.tolerance

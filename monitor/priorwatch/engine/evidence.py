@@ -1,0 +1,96 @@
+"""The learner's statistics for one model: blocks in; estimates, verdicts and aims out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.actuator import LEAST_TRUST, Actuator, Aims
+from priorwatch.engine.baseline import Baseline
+from priorwatch.engine.blocks import Blocks, Buffers
+from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.detector import QUIET, SHIFTED, Detector, Verdicts
+from priorwatch.engine.guard import build_guard
+from priorwatch.engine.misfit import Expectation, Fit, Misfit
+from priorwatch.engine.tracker import Tracker
+from priorwatch.stats.intervals import clarity_at, prior_interval, reference_error
+
+_ROWS_PER_MISFIT_TRIAL = 4
+"""Overlapping misfit checks are each given the budget of this many rows."""
+
+
+class Findings(NamedTuple):
+    """After each block."""
+
+    estimate: Floats
+    low: Floats
+    high: Floats
+    verdicts: Verdicts
+    fit: Fit
+    aims: Aims
+    shifted: Bools
+    reliable: Bools
+
+
+class Stages(Struct):
+    """The state of each stage."""
+
+    buffers: Buffers
+    tracker: Tracker
+    detector: Detector
+    misfit: Misfit
+    actuator: Actuator
+
+
+class Evidence:
+    """Runs the stages in order. None of them depends on a policy."""
+
+    def __init__(
+        self, baseline: Baseline, catalog: Catalog, stored: Stages | None, row: int
+    ) -> None:
+        self._baseline = baseline
+        self._tolerance = catalog.tolerance(baseline)
+        self._guard = build_guard(baseline, catalog.monitor, self._tolerance, catalog.keys)
+        level = _ROWS_PER_MISFIT_TRIAL / catalog.monitor.false_alarms
+        self._expected = Expectation.of(baseline, min(level, 1e-3 / catalog.keys))
+        reference = baseline.profiles.prior
+        self._clarity = clarity_at(baseline.clarity, reference)
+        self.stages = stored or Stages(
+            Buffers.empty(*reference.shape, row),
+            Tracker.at(reference),
+            Detector.at(reference, self._guard, row),
+            Misfit.at(baseline),
+            Actuator.at(reference),
+        )
+
+    def weigh(self, blocks: Blocks) -> Findings:
+        """Learn from closed blocks."""
+        baseline, stages, guard = self._baseline, self.stages, self._guard
+        reference = baseline.profiles.prior
+        estimate, variance = stages.tracker.follow(blocks, reference, baseline.clarity)
+        verdicts = stages.detector.test(blocks, estimate, reference, guard)
+        acting = (verdicts.phase != QUIET) & (not baseline.too_weak)
+        fit = stages.misfit.check(blocks, estimate, acting, reference, self._expected)
+        aims = stages.actuator.aim(
+            blocks, estimate, acting, fit, reference, self._clarity, guard.blur
+        )
+        return Findings(
+            estimate,
+            *self.interval(estimate, variance, blocks.stream),
+            verdicts,
+            fit,
+            aims,
+            shifted=(verdicts.phase == SHIFTED) & acting,
+            reliable=~aims.drifted
+            & ~(acting & (aims.trust < LEAST_TRUST))
+            & (not baseline.too_weak),
+        )
+
+    def interval(self, estimate: Floats, variance: Floats, streams: Ints) -> tuple[Floats, Floats]:
+        """95% intervals of ``(n, K)`` estimates, from the tracker's variance and the reference's."""
+        estimate = np.asfortranarray(estimate)
+        clarity = np.asfortranarray(clarity_at(self._baseline.clarity, estimate))
+        counts = self._baseline.profiles.counts.T.take(streams, axis=1).T
+        fixed = reference_error(estimate, clarity, counts, self._tolerance)
+        return prior_interval(estimate, variance[:, None] / clarity + fixed)

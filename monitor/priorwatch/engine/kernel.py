@@ -1,0 +1,24 @@
+"""Compiling the learner's recursions.
+
+Each stage of the learner is one kernel that walks a batch of blocks in order, and keeps its state in
+arrays whose first axis is the stream. A kernel calls only kernels of its own module, because Numba's
+cache does not notice edits to other files. It holds no inner function: inlining one makes Numba drop
+stores to arrays that were unpacked from a tuple.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+BLOCK = 32
+"""Rows in a full block. A product of this many likelihood ratios stays within a float."""
+
+
+def kernel(function: F) -> F:
+    """Compile ``function`` on its first call, and cache the machine code on disk."""
+    from numba import njit
+
+    fast = {"contract", "reassoc", "arcp", "nsz"}
+    compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath=fast)(function)
+    return cast(F, compiled)

@@ -1,0 +1,86 @@
+"""One model's late labels: waiting until they are due, then steering and auditing."""
+
+import numpy as np
+from msgspec import Struct
+
+from priorwatch.arrays import Floats
+from priorwatch.engine.baseline import Baseline
+from priorwatch.engine.blocks import Blocks
+from priorwatch.engine.incidents import Incidents, Point, Topic
+from priorwatch.engine.performance import LossHistory, LossWatch
+from priorwatch.engine.recalibration import RANDOM, Arrivals, Recalibrator, Steering
+from priorwatch.engine.summary import Labelled
+
+PERFORMANCE = Topic("performance")
+
+
+class LabelState(Struct):
+    """What is stored of a model's labels."""
+
+    recalibrator: Recalibrator
+    losses: LossHistory
+    waiting: list[Labelled] = []  # noqa: RUF012
+
+
+class Labels:
+    """Uses no label before it is due."""
+
+    def __init__(self, baseline: Baseline, horizon: int, stored: LabelState | None) -> None:
+        self._baseline, self._horizon = baseline, horizon
+        self.state = stored or LabelState(Recalibrator.at(baseline), LossHistory())
+        self._expected_loss = float(baseline.profiles.softness[0].sum())
+        self._watch = LossWatch(self._expected_loss, self.state.losses)
+
+    def add(self, labelled: Labelled) -> None:
+        """Queue labels. Past the horizon, the oldest are dropped."""
+        waiting = self.state.waiting
+        waiting.append(labelled)
+        if len(waiting) > 64:
+            waiting[:] = [Labelled.join(waiting).take(slice(-self._horizon - len(labelled), None))]
+
+    def steer(
+        self, blocks: Blocks, estimates: Floats, aims: Floats, incidents: Incidents
+    ) -> Steering:
+        """Adjust each block's aim by the labels due by then, and watch their loss."""
+        due = self._due(blocks)
+        reference = self._baseline.profiles.prior
+        steering = self.state.recalibrator.steer(blocks, estimates, aims, reference, due)
+        used = ~np.isnan(steering.excess)
+        block = due.block[used]
+        random = steering.kind[block] == RANDOM
+        for place, degraded, excess in self._watch.add(steering.excess[used], random):
+            now = Point(blocks.row[block[place]], blocks.clock[block[place]])
+            if not degraded:
+                incidents.resolve(
+                    PERFORMANCE, now, "the loss on labelled rows is as expected again"
+                )
+                continue
+            message = (
+                f"labels show a squared error {excess:.3g} above what the scores promise "
+                f"({self._expected_loss:.3g} on the reference); no change of prior explains "
+                "that, so consider retraining"
+            )
+            incidents.fire(PERFORMANCE, now, message, {"excess_loss": excess})
+        return steering
+
+    def _due(self, blocks: Blocks) -> Arrivals:
+        classes = len(self._baseline.classes)
+        nothing = np.arange(0)
+        if not self.state.waiting:
+            return Arrivals(np.zeros((0, classes)), nothing, nothing, nothing, nothing, nothing)
+        rows = Labelled.join(self.state.waiting)
+        block = np.maximum(
+            np.searchsorted(blocks.row, rows.due_row),
+            np.searchsorted(np.maximum.accumulate(blocks.clock), rows.due_ts),
+        )
+        later = block == len(blocks.row)
+        self.state.waiting = (
+            [rows.take(np.flatnonzero(later)[-self._horizon :])] if later.any() else []
+        )
+        order = np.argsort(block, kind="stable")[: len(block) - later.sum()]
+        rows = rows.take(order)
+        logs = np.log(np.maximum(rows.calibrated, 1e-12) / self._baseline.prior)
+        cells = self._baseline.cells(rows.calibrated).astype(np.int64)
+        return Arrivals(
+            np.ascontiguousarray(logs), cells, rows.labels, rows.row, rows.ts, block[order]
+        )

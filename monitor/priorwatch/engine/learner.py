@@ -1,0 +1,224 @@
+"""The learner of every model: summaries, labels and orders in; policies and alerts out."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.events import NO_TIME
+from priorwatch.engine.governor import Ledger
+from priorwatch.engine.incidents import Incidents, Point, Topic
+from priorwatch.engine.intake import SILENCE, Intake
+from priorwatch.engine.keys import DEFAULT_MODEL
+from priorwatch.engine.outlook import Outlook
+from priorwatch.engine.records import Command, Status, Update
+from priorwatch.engine.rules import RuleTable
+from priorwatch.engine.scorer import PolicyBook
+from priorwatch.engine.storage import pack, unpack
+from priorwatch.engine.summary import NO_MODEL, Labelled, Summary
+from priorwatch.engine.watch import Watch, WatchState
+from priorwatch.errors import InputError
+
+FORMAT_VERSION = 1
+_MOST_STRANGERS = 100
+"""Models without a baseline that get an incident each."""
+_CAP = Topic("data_quality", cause="cap")
+_NOWHERE = Point(0, NO_TIME)
+
+
+class Learner:
+    """Follows each key that summaries bring, up to ``monitor.max_keys``."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._watches: dict[str, Watch] = {}
+        self._outlooks: dict[tuple[str, int], Outlook] = {}
+        self._unfollowed = PolicyBook(catalog)
+        self._keys = 0
+        self._changed: set[str] = set()
+        self._unsent: list[Update] = []
+        self._live = False
+        self._adopt_rest(WatchState())
+
+    @classmethod
+    def restore(
+        cls, catalog: Catalog, snapshots: Mapping[str, bytes], refit: bool = False
+    ) -> "Learner":
+        """Resume from :meth:`snapshot`.
+
+        A model stored under another baseline is refused unless ``refit``. It then starts afresh,
+        its incidents are resolved, and its row count and policy numbers go on.
+        """
+        learner = cls(catalog)
+        for key, data in sorted(snapshots.items()):
+            state = unpack("snapshot", FORMAT_VERSION, data, WatchState)
+            if key == NO_MODEL:
+                learner._adopt_rest(state)
+                continue
+            model = catalog.find(key)
+            if model is None or state.baseline != model.baseline.fingerprint:
+                if model is not None and not refit:
+                    raise InputError(
+                        f"the stored state of model {key!r} was made with another baseline; give "
+                        "the reference it was made with, or --refit to start the model afresh"
+                    )
+                state = learner._retire(key, state)
+            if model is not None:
+                learner._unsent.append(learner._watch(model, state).drain())
+        for topic, alert in list(learner._rest.open.items()):
+            if alert.model != NO_MODEL and catalog.find(alert.model):
+                learner._rest.close(topic, _NOWHERE, "the model has a baseline now")
+        return learner
+
+    @property
+    def rows(self) -> int:
+        """Accepted rows so far, of all models."""
+        return sum(watch.now.row for watch in self._watches.values())
+
+    def rows_of(self, key: str) -> int:
+        """Accepted rows so far of one model."""
+        return self._watches[key].now.row if key in self._watches else 0
+
+    def table(self, model: Model) -> RuleTable:
+        """A model's policies in force, by stream."""
+        watch = self._watches.get(model.name)
+        return watch.table if watch else self._unfollowed.table(model)
+
+    def update(self, summary: Summary) -> Update:
+        """Learn from one model's rows."""
+        key = summary.model
+        watch, updates = self._watches.get(key), []
+        model = watch.model if watch else self._catalog.find(key) if key else None
+        if key == NO_MODEL:
+            self._intake.count(summary, self._rest)
+            self._changed.add(NO_MODEL)
+        elif model is None:
+            self._report_stranger(summary)
+        elif (
+            watch is None
+            and self._keys + len(model.baseline.streams) > self._catalog.monitor.max_keys
+        ):
+            self._report_cap(summary)
+        elif summary.baseline == model.baseline.fingerprint:
+            self._changed.add(key)
+            updates.append((watch or self._watch(model)).update(summary, gaps=not self._live))
+        return self._drain(updates)
+
+    def learn(self, labelled: Labelled) -> Update:
+        """Take late labels. Each counts from the first block that closes after it is due."""
+        model = self._catalog.find(labelled.model)
+        if model and model.baseline.fingerprint == labelled.baseline:
+            room = self._keys + len(model.baseline.streams) <= self._catalog.monitor.max_keys
+            if labelled.model in self._watches or room:
+                self._watch(model).learn(labelled)
+                self._changed.add(labelled.model)
+        return self._drain([])
+
+    def tick(self, now: int) -> Update:
+        """Look for silent models, given the wall clock in UTC microseconds."""
+        self._live, limit, updates = True, self._catalog.monitor.silence, []
+        for key, model in self._catalog.models.items():
+            if key != DEFAULT_MODEL:
+                self._watch(model)
+        for key, watch in self._watches.items():
+            changed = watch.intake.listen(now, limit, watch.incidents)
+            update = watch.drain()
+            if changed or update.policies:
+                self._changed.add(key)
+                updates.append(update)
+        if not self._watches:
+            self._intake.listen(now, limit, self._rest)
+        elif SILENCE in self._rest:
+            self._rest.resolve(SILENCE, Point(0, now), "events are arriving")
+        return self._drain(updates)
+
+    def command(self, command: Command) -> Update:
+        """Carry out an operator's order, or raise ``InputError`` saying why not."""
+        known = self._watches or self._catalog.models
+        key = command.model or next(iter(known))
+        if (command.model is None and len(known) > 1) or key not in {*known, *self._catalog.models}:
+            raise InputError(f"name one of the models: {', '.join(list(known)[:20])}")
+        self._changed.add(key)
+        watch = self._watches.get(key) or self._watch(self._catalog.models[key])
+        return self._drain([watch.obey(command)])
+
+    def finish(self) -> Update:
+        """Close every open block, at the end of a log."""
+        self._changed.update(self._watches)
+        updates = []
+        for key, watch in self._watches.items():
+            model = watch.model
+            fields = len(model.fields) if model.limits.review_capacity else 0
+            nothing = Summary.blank(key, np.arange(0), len(model.baseline.classes), fields)
+            updates.append(watch.update(nothing, flush=True, gaps=not self._live))
+        return self._drain(updates)
+
+    def status(self) -> list[Status]:
+        """Where each model and segment stands; before any row, each of the catalog's."""
+        watches = list(self._watches.values()) or [
+            Watch(model, self._catalog, self._outlook(model), WatchState())
+            for model in self._catalog.models.values()
+        ]
+        return [status for watch in watches for status in watch.status()]
+
+    def snapshot(self, changed_only: bool = False) -> dict[str, bytes]:
+        """The state by key; with ``changed_only``, of the keys changed since that was last asked."""
+        states = {key: watch.state for key, watch in self._watches.items()}
+        states[NO_MODEL] = WatchState(intake=self._intake, incidents=self._rest.open)
+        if changed_only:
+            states = {key: states[key] for key in sorted(self._changed)}
+            self._changed.clear()
+        return {key: pack("snapshot", FORMAT_VERSION, state) for key, state in states.items()}
+
+    def _adopt_rest(self, state: WatchState) -> None:
+        """Keep the counts and incidents that belong to no followed model."""
+        self._intake = state.intake or Intake()
+        self._rest = Incidents(NO_MODEL, "", state.incidents)
+
+    def _outlook(self, model: Model) -> Outlook:
+        key = (model.baseline.fingerprint, id(model.costs))
+        if key not in self._outlooks:
+            self._outlooks[key] = Outlook(model.baseline.sample, model.costs)
+        return self._outlooks[key]
+
+    def _watch(self, model: Model, state: WatchState | None = None) -> Watch:
+        if model.name not in self._watches:
+            watch = Watch(model, self._catalog, self._outlook(model), state or WatchState())
+            self._watches[model.name] = watch
+            self._keys += len(model.baseline.streams)
+            self._changed.add(model.name)
+        return self._watches[model.name]
+
+    def _retire(self, key: str, state: WatchState) -> WatchState:
+        intake = state.intake or Intake()
+        incidents = Incidents(key, state.baseline, state.incidents)
+        for topic in list(incidents.open):
+            incidents.close(
+                topic, Point(intake.accepted, NO_TIME), "the baseline was replaced or removed"
+            )
+        self._unsent.append(Update([], incidents.drain(), []))
+        ledger = Ledger(next_version=state.ledger.next_version if state.ledger else 0)
+        return WatchState(intake=Intake(intake.accepted, intake.rejected), ledger=ledger)
+
+    def _report_stranger(self, summary: Summary) -> None:
+        topic = Topic("data_quality", cause=f"model {summary.model}")
+        if topic not in self._rest and len(self._rest.open) < _MOST_STRANGERS:
+            message = (
+                f"model {summary.model!r} has no baseline, so its events go to the rejects; "
+                "add a reference for it and reload"
+            )
+            self._rest.fire(topic, Point(0, summary.ts[0]), message, model=summary.model)
+
+    def _report_cap(self, summary: Summary) -> None:
+        if _CAP not in self._rest:
+            message = (
+                f"monitor.max_keys ({self._catalog.monitor.max_keys:,}) is reached: {summary.model!r} "
+                "and later models are calibrated and decided, but not followed"
+            )
+            self._rest.fire(_CAP, Point(0, summary.ts[0]), message)
+
+    def _drain(self, updates: list[Update]) -> Update:
+        if alerts := self._rest.drain():
+            self._changed.add(NO_MODEL)
+        updates, self._unsent = [*self._unsent, *updates, Update([], alerts, [])], []
+        return Update.join(updates)

@@ -1,0 +1,83 @@
+"""Watching the loss on labelled rows, with river's ADWIN (Bifet and Gavalda, 2007).
+
+The loss is the squared error beyond what the corrected scores themselves expected. Its mean is zero
+while they are right, whatever the prior, and whichever scores were chosen for labelling.
+"""
+
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from priorwatch.arrays import Bools, Floats
+
+GROUP = 32
+"""Labels in each of ADWIN's observations."""
+_KEPT = 1024
+_LEAST_GROUPS = 16
+
+
+class LossHistory(Struct):
+    """ADWIN's input since it was last started, from which it is rebuilt exactly."""
+
+    groups: list[float] = []  # noqa: RUF012
+    open_group: list[float] = []  # noqa: RUF012
+    changed: bool = False
+    degraded: bool = False
+
+
+class LossWatch:
+    """Says when the loss is clearly and materially worse than expected, and when it is not."""
+
+    def __init__(self, expected_loss: float, history: LossHistory) -> None:
+        self.history = history
+        self._material = GROUP * expected_loss / 4
+        self._adwin: Any = None
+
+    @property
+    def excess(self) -> float:
+        """The mean excess loss per row in ADWIN's window."""
+        return float(self._adwin.estimation) / GROUP
+
+    def add(self, losses: Floats, random: Bools) -> list[tuple[int, bool, float]]:
+        """Take each label's loss. Returns where ``degraded`` changed, to what, and the excess.
+
+        Where labels are not a ``random`` sample, only a change in the loss counts, not its level.
+        """
+        history, changes = self.history, []
+        start = len(history.open_group)
+        values = np.append(history.open_group, losses)
+        whole = len(values) // GROUP * GROUP
+        history.open_group = values[whole:].tolist()
+        for index, total in enumerate(np.reshape(values[:whole], (-1, GROUP)).sum(axis=1).tolist()):
+            adwin = self._advance(total)
+            history.changed |= adwin.drift_detected
+            if adwin.width < _LEAST_GROUPS:
+                continue
+            place = (index + 1) * GROUP - 1 - start
+            if history.degraded:
+                degraded = adwin.estimation > self._material / 2
+                history.changed = degraded
+            else:
+                error = max(adwin.variance, 0.0) ** 0.5 / adwin.width
+                degraded = adwin.estimation - 4 * error > self._material
+                degraded &= bool(random[place]) or history.changed
+            if degraded != history.degraded:
+                history.degraded = degraded
+                changes.append((place, degraded, self.excess))
+        return changes
+
+    def _advance(self, total: float) -> Any:
+        from river.drift import ADWIN
+
+        groups = self.history.groups
+        if len(groups) >= 2 * _KEPT:
+            del groups[:_KEPT]
+            self._adwin = None
+        if self._adwin is None:
+            self._adwin = ADWIN(clock=4)
+            for earlier in groups:
+                self._adwin.update(earlier)
+        groups.append(total)
+        self._adwin.update(total)
+        return self._adwin

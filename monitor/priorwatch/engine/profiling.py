@@ -1,0 +1,85 @@
+"""Describing a calibrated reference, as a whole and by segment."""
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.baseline import Profiles
+from priorwatch.stats.cells import Cells
+from priorwatch.stats.correction import normalise, reweight
+from priorwatch.stats.wilks import mean_error
+
+_LEAST_PRIOR = 1e-7
+_BORROWED_ROWS = 5.0
+
+
+def _sums(groups: Ints, values: Floats, size: int) -> Floats:
+    return np.stack([np.bincount(groups, column, size) for column in values.T], axis=1)
+
+
+def segment_tilts(calibrated: Floats, labels: Ints, streams: Ints, size: int) -> Floats:
+    """Each segment's own calibration bias, shrunk by how much segments are seen to differ."""
+    classes = calibrated.shape[1]
+    bias = np.zeros((size, classes))
+    if size == 1:
+        return np.exp(bias)
+    seen = np.bincount(streams * classes + labels, minlength=bias.size).reshape(bias.shape)
+    spread = None
+    for _ in range(12):
+        shares = reweight(calibrated, np.exp(bias)[streams])
+        residual = (seen - _sums(streams, shares, size))[1:]
+        curvature = _sums(streams, shares * (1 - shares), size)[1:]
+        if spread is None:
+            excess = (residual**2 - curvature).sum() / max((curvature**2).sum(), 1e-12)
+            spread = float(np.clip(excess, 1e-9, 4))
+        # Every class moves at once, so each takes half of Newton's step.
+        bias[1:] += np.clip((residual - bias[1:] / spread) / (2 * curvature + 1 / spread), -1, 1)
+    return np.exp(bias)
+
+
+def profile(
+    calibrated: Floats, labels: Ints | None, streams: Ints, cells: Cells, tilt: Floats
+) -> Profiles:
+    """Summarise the reference. Without labels, each row counts toward a class by its score."""
+    size, classes = tilt.shape
+
+    def by_stream(values: Floats) -> Floats:
+        values[0] = values.sum(axis=0)
+        return values
+
+    def mean(values: Floats, borrowed: float) -> Floats:
+        totals = by_stream(_sums(streams, values, size))
+        means: Floats = (totals + borrowed * totals[0] / rows[0]) / (rows + borrowed)
+        return means
+
+    rows = by_stream(np.bincount(streams, minlength=size).astype(np.float64))[:, None]
+    prior = normalise(np.maximum(mean(calibrated, _BORROWED_ROWS), _LEAST_PRIOR))
+    squares = mean(calibrated**2, _BORROWED_ROWS)
+    place = streams * len(cells) + cells(calibrated)
+    shape = (size, len(cells), classes)
+    soft = counts = by_stream(_sums(place, calibrated, size * len(cells)).reshape(shape))
+    if labels is not None:
+        seen = np.bincount(place * classes + labels, minlength=soft.size)
+        counts = by_stream(seen.astype(np.float64).reshape(shape))
+    # One borrowed row keeps a class that is missing here from having no distribution at all.
+    borrowed = (soft[0] + 1e-9) / (soft[0] + 1e-9).sum(axis=0)
+    return Profiles(
+        prior=prior,
+        error=mean_error(np.maximum(squares - prior**2, 0), rows),
+        softness=np.maximum(prior - squares, 0),
+        counts=counts.sum(axis=1),
+        cells=(counts + borrowed) / (counts.sum(axis=1, keepdims=True) + 1),
+        tilt=tilt,
+    )
+
+
+def assumed_profile(prior: Floats, cells: Cells, rows: float = 10_000) -> Profiles:
+    """A stand-in for a model of which only the prior is known; the learner fills in the cells."""
+    half = (prior * (1 - prior) / 2)[None]
+    return Profiles(
+        prior=prior[None],
+        error=mean_error(half, rows),
+        softness=half,
+        counts=rows * prior[None],
+        cells=np.zeros((1, len(cells), len(prior))),
+        tilt=np.ones_like(half),
+    )

@@ -1,0 +1,203 @@
+"""The stateless scorer: a batch, its baselines and policies in; corrected rows and summaries out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.events import NO_TIME, Events
+from priorwatch.engine.inputs import probabilities
+from priorwatch.engine.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
+from priorwatch.engine.records import Policy
+from priorwatch.engine.rules import RuleTable, first_policies
+from priorwatch.engine.summary import NO_MODEL, Summary
+
+_MOST_STRANGERS = 16
+"""Models without a baseline that one batch reports by name."""
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """One model's accepted rows, before any policy."""
+
+    model: Model
+    rows: Ints
+    """Their places in the batch, ascending."""
+    raw: Floats
+    calibrated: Floats
+    segment: Ints
+    """Each row's stream: 0, or ``i`` for ``baseline.segments[i - 1]``."""
+    labels: Ints
+    fields: Mapping[str, Floats]
+    ts: Ints
+
+    def under(self, table: RuleTable, index: Ints) -> "Scored":
+        """Correct and decide each row by the policy at its index."""
+        corrected = table.correct(self.calibrated, index)
+        decision = table.decide(self.model, corrected, index, self.segment, self.fields)
+        return Scored(
+            **vars(self), corrected=corrected, decision=decision, policy=table.version[index]
+        )
+
+
+@dataclass(frozen=True)
+class Scored(Calibrated):
+    """One model's accepted rows, corrected and decided."""
+
+    corrected: Floats
+    decision: Ints
+    policy: Ints
+
+    @property
+    def actions(self) -> Sequence[int | str | bool]:
+        """What to publish for each value of ``decision``."""
+        costs = self.model.costs
+        return self.model.baseline.classes.values if costs.predicts_classes else costs.actions
+
+
+class Prepared(NamedTuple):
+    """A batch after calibration."""
+
+    parts: list[Calibrated]
+    rejects: dict[int, str]
+    summaries: list[Summary]
+
+
+class Scoring(NamedTuple):
+    """A batch after correction. Every row is in one of ``parts`` or in ``rejects``."""
+
+    parts: list[Scored]
+    rejects: dict[int, str]
+    summaries: list[Summary]
+
+
+class PolicyBook:
+    """The newest policy of each model and segment."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._tables: dict[str, RuleTable] = {}
+        self._firsts: dict[tuple[str, int], RuleTable] = {}
+
+    def put(self, policy: Policy) -> None:
+        """Put a policy in force, unless it is older than the current one or for another baseline."""
+        model = self._catalog.find(policy.model)
+        if model is None or policy.baseline != model.baseline.fingerprint:
+            return
+        if policy.model not in self._tables:
+            self._tables[policy.model] = RuleTable._make(a.copy() for a in self.table(model))
+        table, stream = self._tables[policy.model], model.baseline.streams[policy.segment]
+        if policy.version >= table.version[stream]:
+            new = RuleTable.of([policy], model.baseline.classes.names)
+            for column, values in zip(table, new, strict=True):
+                column[stream] = values[0]
+
+    def table(self, model: Model) -> RuleTable:
+        """The policies in force, by stream."""
+        if model.name in self._tables:
+            return self._tables[model.name]
+        key = (model.baseline.fingerprint, id(model.costs))
+        if key not in self._firsts:
+            self._firsts[key] = RuleTable.of(first_policies(model), model.baseline.classes.names)
+        return self._firsts[key]
+
+
+def score(events: Events, catalog: Catalog, book: PolicyBook) -> Scoring:
+    """Score a batch under the policies now in force."""
+    parts, rejects, summaries = prepare(events, catalog)
+    return Scoring([p.under(book.table(p.model), p.segment) for p in parts], rejects, summaries)
+
+
+def prepare(events: Events, catalog: Catalog) -> Prepared:
+    """Validate, calibrate and summarise a batch."""
+    batch = Prepared([], dict(events.faults), [])
+    ts = np.full(len(events), NO_TIME) if events.ts is None else events.ts
+    unreadable = np.zeros(len(events), bool)
+    unreadable[list(events.faults)] = True
+    strays: list[Ints] = []
+    # Beside named models, an unreadable row is not evidence that a nameless model exists.
+    several = len(catalog.models) > 1 or (
+        events.model is not None and DEFAULT_MODEL in catalog.models
+    )
+    strangers = 0
+    unnamed = DEFAULT_MODEL if several else next(iter(catalog.models))
+    for key, rows in rows_by_model(events, unnamed).items():
+        if key == DEFAULT_MODEL and several:
+            strays.append(rows[unreadable[rows]])
+            if not len(rows := rows[~unreadable[rows]]):
+                continue
+        if model := catalog.find(key):
+            _prepare_model(events, model, rows, rows[~unreadable[rows]], ts, batch)
+            continue
+        reason = f"the model has no baseline: {key[:LONGEST_KEY]!r}"
+        batch.rejects.update(dict.fromkeys(rows[~unreadable[rows]].tolist(), reason))
+        if (strangers := strangers + 1) <= _MOST_STRANGERS:
+            batch.summaries.append(replace(Summary.blank(key[:LONGEST_KEY], ts[rows]), note=reason))
+        else:
+            strays.append(rows)
+    if several and len(events):
+        batch.summaries.append(_strays(np.concatenate([np.arange(0), *strays]), ts, batch.rejects))
+    return batch._replace(rejects=dict(sorted(batch.rejects.items())))
+
+
+def _prepare_model(
+    events: Events, model: Model, offered: Ints, rows: Ints, ts: Ints, batch: Prepared
+) -> None:
+    baseline = model.baseline
+    for name in model.fields:
+        known = np.isfinite(events.fields[name][rows]) if name in events.fields else rows < 0
+        reason = f"a field that the costs need is missing or not a finite number: {name}"
+        batch.rejects.update(dict.fromkeys(rows[~known].tolist(), reason))
+        rows = rows[known]
+    raw, refused = probabilities(events, rows, baseline.classes, baseline.scale)
+    if refused:
+        batch.rejects.update(refused)
+        rows = np.setdiff1d(rows, list(refused), assume_unique=True)
+    chosen = slice(None) if len(rows) == len(events) else rows
+
+    found, stranger = np.zeros(len(rows), np.int64), ""
+    if events.segment is not None and baseline.segments:
+        segment = events.segment._replace(codes=events.segment.codes[chosen])
+        found = segment.lookup([baseline.streams.get(name, -1) for name in segment.names], 0)
+        if found.min(initial=0) < 0:
+            stranger = segment.names[segment.codes[found.argmin()]][:LONGEST_KEY]
+    streams = np.maximum(found, 0) if stranger else found
+    labels = np.full(len(rows), -1)
+    if events.label is not None:
+        labels = baseline.classes.bind(events.label._replace(codes=events.label.codes[chosen]))
+    fields = {name: events.fields[name][chosen] for name in model.fields if name in events.fields}
+    calibrated = baseline.calibrate(raw, streams)
+    if len(rows):
+        part = Calibrated(model, rows, raw, calibrated, streams, labels, fields, ts[chosen])
+        batch.parts.append(part)
+
+    sent = model.fields if model.limits.review_capacity else ()
+    summary = Summary.blank(model.name, ts[offered], len(baseline.classes), len(sent))
+    place: slice | Ints = slice(None)
+    if len(rows) == len(offered):
+        summary = replace(summary, calibrated=calibrated)
+    else:
+        place = np.searchsorted(offered, rows)
+        summary.calibrated[place] = calibrated
+    summary.cell[place], summary.stream[place] = baseline.cells(calibrated), found
+    summary.rejected[place] = False
+    for column, name in enumerate(sent if len(rows) else ()):
+        summary.costs[place, column] = fields[name]
+    note = batch.rejects.get(int(offered[summary.rejected.argmax()]), "")[:LONGEST_KEY]
+    batch.summaries.append(
+        replace(summary, baseline=baseline.fingerprint, note=note, stranger=stranger)
+    )
+
+
+def _strays(rows: Ints, ts: Ints, rejects: Mapping[int, str]) -> Summary:
+    """Rejected rows of no known model, with the runs of other rows between them as counts."""
+    ends = np.union1d(np.concatenate([rows, rows[rows > 0] - 1]), [len(ts) - 1])
+    return replace(
+        Summary.blank(NO_MODEL, ts[ends]),
+        counts=np.diff(ends, prepend=-1).astype(np.int32),
+        rejected=np.isin(ends, rows),
+        note=rejects[int(rows.min())][:LONGEST_KEY] if len(rows) else "",
+    )

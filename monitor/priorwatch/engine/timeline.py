@@ -1,0 +1,69 @@
+"""One model's blocks as the columns of its timeline."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorwatch.engine.blocks import Blocks
+from priorwatch.engine.catalog import Model
+from priorwatch.engine.events import Coded
+from priorwatch.engine.evidence import Findings
+from priorwatch.engine.outlook import Outlook
+from priorwatch.engine.records import Policy, Timeline
+from priorwatch.engine.rules import RuleTable, in_force
+
+
+def build_timeline(
+    model: Model, outlook: Outlook, blocks: Blocks, found: Findings, policies: list[Policy]
+) -> Timeline:
+    """``policies`` are those in force before the blocks, then those issued among them."""
+    baseline = model.baseline
+    names = baseline.classes.names
+    places = np.array([(baseline.streams[policy.segment], policy.row) for policy in policies])
+    index = in_force(blocks.stream, blocks.row, places[:, 0], places[:, 1])
+    table = RuleTable.of(policies, names)
+    applied = np.array([list(policy.applied.values()) for policy in policies]).T.take(index, axis=1)
+    raw = np.array([policy.raw_threshold for policy in policies], np.float64)
+
+    columns: dict[str, NDArray[Any]] = {"row": blocks.row.copy(), "ts": blocks.clock.copy()}
+    shares = {
+        "estimate": found.estimate.T,
+        "low": found.low.T,
+        "high": found.high.T,
+        "applied": applied,
+    }
+    for place, name in enumerate(names):
+        columns |= {f"{kind}_{name}": values[place] for kind, values in shares.items()}
+    columns |= {
+        "statistic": found.verdicts.statistic,
+        "misfit": found.fit.misfit,
+        "reliable": found.reliable,
+        "policy": table.version[index],
+        "threshold": table.threshold[index],
+        "raw_threshold": raw[index],
+    }
+
+    # The outlook rests on the whole model's reference, and on label shift.
+    shown = np.flatnonzero(found.reliable & (blocks.stream == 0))
+    used, rule = np.unique(index[shown], return_inverse=True)
+    log_weights = np.log(table.weights[used])
+    log_weights[:, 0] += np.log(table.caution[used])
+    chosen = slice(None) if len(shown) == len(index) else shown
+    priors = (values[chosen] for values in (found.estimate, found.low, found.high))
+    for name, values in outlook.columns(*priors, table.power[used], log_weights, rule).items():
+        columns[name] = np.full(len(index), np.nan)
+        columns[name][chosen] = values
+    segment = Coded(blocks.stream - 1, baseline.segments) if baseline.segments else None
+    return Timeline(model.name, columns, segment)
+
+
+def expected_at(timeline: Timeline, block: int) -> dict[str, float | None]:
+    """One block's label-free performance; empty if it is withheld."""
+    values = {
+        name: float(column[block])
+        for name, column in timeline.columns.items()
+        if name.startswith(("expected_", "unadjusted_"))
+    }
+    known = {name: None if np.isnan(value) else value for name, value in values.items()}
+    return known if any(value is not None for value in known.values()) else {}

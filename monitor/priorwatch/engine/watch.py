@@ -1,0 +1,306 @@
+"""The learner of one model and its segments: evidence in; policies, alerts and a status out."""
+
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.alarms import Alarms, Episode, Reading
+from priorwatch.engine.blocks import MICROSECOND, Blocks
+from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.evidence import Evidence, Findings, Stages
+from priorwatch.engine.governor import Governor, Ledger
+from priorwatch.engine.incidents import Incidents, Point, Topic, moment
+from priorwatch.engine.intake import SILENCE, Intake, fire_silence
+from priorwatch.engine.labels import Labels, LabelState
+from priorwatch.engine.limits import capacity_window
+from priorwatch.engine.outlook import Outlook
+from priorwatch.engine.recalibration import RANDOM
+from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
+from priorwatch.engine.rules import Rule, RuleTable
+from priorwatch.engine.schedule import Schedule
+from priorwatch.engine.summary import Labelled, Summary
+from priorwatch.engine.timeline import build_timeline, expected_at
+
+_STRANGER = Topic("data_quality", cause="segment")
+_ENOUGH_POSITIVES = 5
+"""A stream has too little data until it should have held this many rows outside its main class."""
+_LEAST_ROWS = 100
+
+
+class Latest(Struct):
+    """Each stream after its last block."""
+
+    shares: Floats
+    """``(3, streams, K)``: the estimate, and its low and high ends."""
+    rows: Ints
+    statistic: Floats
+    misfit: Floats
+    shifted: Bools
+    reliable: Bools
+    expected: dict[str, float | None] = {}  # noqa: RUF012
+
+    @classmethod
+    def at(cls, reference: Floats) -> "Latest":
+        """Before any row."""
+        size = len(reference)
+        shares = np.stack([reference, 0 * reference, 0 * reference + 1])
+        zeros = np.zeros((2, size))
+        return cls(
+            shares, np.zeros(size, np.int64), zeros[0], zeros[1], zeros[0] > 0, zeros[0] == 0
+        )
+
+
+class WatchState(Struct):
+    """All that is stored of one key. A key without a baseline has only its intake and incidents."""
+
+    baseline: str = ""
+    intake: Intake | None = None
+    incidents: dict[str, Alert] = {}  # noqa: RUF012
+    ledger: Ledger | None = None
+    stages: Stages | None = None
+    schedule: Schedule | None = None
+    latest: Latest | None = None
+    episodes: dict[int, Episode] = {}  # noqa: RUF012
+    labels: LabelState | None = None
+    recent: Summary | None = None
+
+
+class Watch:
+    """Everything that it learns is kept in ``state``."""
+
+    def __init__(self, model: Model, catalog: Catalog, outlook: Outlook, state: WatchState) -> None:
+        baseline, reference = model.baseline, model.baseline.profiles.prior
+        self.model, self.state, self._settings, self._outlook = (
+            model,
+            state,
+            catalog.monitor,
+            outlook,
+        )
+        self.intake = state.intake = state.intake or Intake()
+        self.incidents = Incidents(model.name, baseline.fingerprint, state.incidents)
+        self._evidence = Evidence(baseline, catalog, state.stages, self.intake.accepted)
+        state.stages, state.baseline = self._evidence.stages, baseline.fingerprint
+        self._buffers = self._evidence.stages.buffers
+        self._schedule = state.schedule = state.schedule or Schedule.at(reference)
+        self._latest = state.latest = state.latest or Latest.at(reference)
+        self._alarms = Alarms(baseline, catalog.monitor.min_change, self.incidents, state.episodes)
+        state.ledger = state.ledger or Ledger()
+        self._governor = Governor(model, state.ledger, self.now)
+        self._unsent = self._governor.drain()
+        self._policies = list(self._unsent) or self._governor.in_force()
+        self._table: RuleTable | None = None
+        self._labels = (
+            Labels(baseline, catalog.labels.horizon, state.labels)
+            if catalog.expects_labels
+            else None
+        )
+        state.labels = self._labels.state if self._labels else None
+        if state.recent is not None and state.recent.costs.shape[1] != len(model.fields):
+            state.recent = None
+
+    @property
+    def now(self) -> Point:
+        """The present place in the stream."""
+        return Point(self._buffers.rows, self._buffers.clock)
+
+    @property
+    def table(self) -> RuleTable:
+        """The policies in force, by stream."""
+        if self._table is None:
+            self._table = RuleTable.of(self._policies, self.model.baseline.classes.names)
+        return self._table
+
+    def update(self, summary: Summary, *, flush: bool = False, gaps: bool = False) -> Update:
+        """Learn from a summary. With ``gaps``, a jump in event time can be a silence."""
+        self.intake.count(summary, self.incidents)
+        rows = summary.take(~summary.rejected) if summary.rejected.any() else summary
+        if summary.stranger and _STRANGER not in self.incidents and rows.stream.min(initial=0) < 0:
+            first = int(rows.stream.argmin())
+            message = (
+                f"segment {summary.stranger!r} is not in the reference; it and any other such "
+                "segment follow the whole model's policy"
+            )
+            place = Point(self.now.row + rows.counts[:first].sum(), rows.ts[first])
+            self.incidents.fire(_STRANGER, place, message)
+        recent = self._remember(rows)
+        blocks = self._buffers.add(rows, self._settings.window, flush)
+        if not len(blocks.stream):
+            return self.drain()
+        if gaps and (limit := self._settings.silence):
+            for block in np.flatnonzero(blocks.gap > limit // MICROSECOND):
+                place = Point(blocks.row[block], blocks.clock[block])
+                fire_silence(self.incidents, place, int(blocks.gap[block]))
+                self.incidents.resolve(SILENCE, place, "events are arriving again")
+        return self.drain(self._learn(blocks, recent))
+
+    def learn(self, labelled: Labelled) -> None:
+        """Queue late labels."""
+        if self._labels:
+            self._labels.add(labelled)
+
+    def obey(self, command: Command) -> Update:
+        """Carry out an operator's order."""
+        self._governor.obey(command, self.now)
+        if command.action == "release":
+            self._schedule.regret[:] = np.inf
+        self._issue()
+        return self.drain()
+
+    def drain(self, *timelines: Timeline) -> Update:
+        """What has not yet been handed on."""
+        policies, self._unsent = self._unsent, []
+        return Update(policies, self.incidents.drain(), list(timelines))
+
+    def _remember(self, rows: Summary) -> Summary | None:
+        """The rows that a review capacity is judged on: some earlier ones, then these."""
+        if not (window := capacity_window(self.model)) or rows.costs.shape[1] != len(
+            self.model.fields
+        ):
+            return None
+        recent = Summary.join([self.state.recent, rows]) if self.state.recent else rows
+        self.state.recent = recent.take(np.arange(len(recent))[-window:])
+        return recent
+
+    def _issue(self) -> list[Policy]:
+        issued = self._governor.drain()
+        self._unsent += issued
+        for policy in issued:
+            self._policies[self.model.baseline.streams[policy.segment]] = policy
+            self._table = None
+        return issued
+
+    def _learn(self, blocks: Blocks, recent: Summary | None) -> Timeline:
+        found = self._evidence.weigh(blocks)
+        prior, power = found.aims.prior, np.ones(len(blocks.stream))
+        steered = power < 0
+        if self._labels:
+            prior, power, kind, _ = self._labels.steer(
+                blocks, found.estimate, prior, self.incidents
+            )
+            steered = kind == RANDOM
+        held = self.intake.held(blocks.row)
+        doubted = held | ~found.reliable
+        code = found.shifted + 2 * found.aims.drifted + 4 * doubted + 8 * found.verdicts.news
+        reference = self.model.baseline.profiles.prior
+        due = self._schedule.pick(
+            blocks, prior, power, held, code, reference, self._governor.limited
+        )
+
+        ends = None if recent is None else self.now.row - recent.rows + recent.counts.cumsum()
+        for block in np.flatnonzero(due.policy).tolist():
+            stream, now = int(blocks.stream[block]), Point(blocks.row[block], blocks.clock[block])
+            window = None
+            if recent is not None and ends is not None:
+                end = int(np.searchsorted(ends, now.row, "right"))
+                window = recent.take(slice(max(end - capacity_window(self.model), 0), end))
+            moved = bool((prior[block] != reference[stream]).any())
+            reason = _reason(bool(steered[block]), moved, bool(found.reliable[block]))
+            self._governor.consider(stream, Rule(prior[block], power[block]), now, reason, window)
+
+        before = list(self._policies)
+        found = found._replace(reliable=~doubted)
+        timeline = build_timeline(self.model, self._outlook, blocks, found, before + self._issue())
+        self._alert(blocks, found, timeline, np.flatnonzero(due.alert))
+        self._keep_latest(blocks, found, timeline)
+        return timeline
+
+    def _alert(self, blocks: Blocks, found: Findings, timeline: Timeline, due: Ints) -> None:
+        whole = np.flatnonzero(blocks.stream == 0)
+        for block in due.tolist():
+            last = int(np.searchsorted(whole, block, "right"))
+            onset_row, onset_clock = found.verdicts.onset[block].tolist()
+            now = Point(int(blocks.row[block]), int(blocks.clock[block]))
+            reading = Reading(
+                stream=int(blocks.stream[block]),
+                now=now,
+                onset=Point(round(onset_row), min(round(onset_clock / 1e6) * 10**6, now.clock)),
+                shifted=bool(found.shifted[block]),
+                drifted=bool(found.aims.drifted[block]),
+                doubted=not found.reliable[block],
+                news=int(found.verdicts.news[block]),
+                estimate=found.estimate[block],
+                low=found.low[block],
+                high=found.high[block],
+                misfit=float(found.fit.misfit[block]),
+                expected=expected_at(timeline, block),
+            )
+            self._alarms.read(
+                reading, found.estimate[whole[last - 1]] if last else self._latest.shares[0, 0]
+            )
+
+    def _keep_latest(self, blocks: Blocks, found: Findings, timeline: Timeline) -> None:
+        latest = self._latest
+        last = np.full(len(latest.rows), -1)
+        np.maximum.at(last, blocks.stream, np.arange(len(blocks.stream)))
+        streams = np.flatnonzero(last >= 0)
+        chosen = last[streams]
+        latest.rows += np.bincount(blocks.stream, np.diff(blocks.starts), len(last)).astype(
+            np.int64
+        )
+        latest.shares[:, streams] = found.estimate[chosen], found.low[chosen], found.high[chosen]
+        latest.statistic[streams] = found.verdicts.statistic[chosen]
+        latest.misfit[streams] = found.fit.misfit[chosen]
+        latest.shifted[streams], latest.reliable[streams] = (
+            found.shifted[chosen],
+            found.reliable[chosen],
+        )
+        if last[0] >= 0:
+            latest.expected = expected_at(timeline, int(last[0]))
+
+    def status(self) -> list[Status]:
+        """Where the model and each of its segments stand."""
+        baseline, latest, stages = self.model.baseline, self._latest, self._evidence.stages
+        return [
+            Status(
+                model=self.model.name,
+                segment=segment,
+                state=self._state(stream),
+                rows=int(latest.rows[stream] + stages.buffers.filled[stream])
+                if stream
+                else self.now.row,
+                rejected=0 if stream else self.intake.rejected,
+                ts=moment(self.now.clock),
+                reference=baseline.named(baseline.profiles.prior[stream]),
+                estimate=baseline.named(latest.shares[0, stream]),
+                low=baseline.named(latest.shares[1, stream]),
+                high=baseline.named(latest.shares[2, stream]),
+                cross_check=None if stream else baseline.cross_check(stages.tracker.decided[0]),
+                statistic=float(latest.statistic[stream]),
+                misfit=float(latest.misfit[stream]),
+                policy=self._policies[stream],
+                incidents=[
+                    alert for alert in self.incidents.open.values() if alert.segment == segment
+                ],
+                expected={} if stream else latest.expected,
+                labels=self._labels.state.recalibrator.report(baseline)
+                if self._labels and not stream
+                else {},
+                observed=stages.misfit.observed[stream, 1].tolist(),
+                fitted=stages.misfit.fitted[stream, 1].tolist(),
+            )
+            for segment, stream in baseline.streams.items()
+        ]
+
+    def _state(
+        self, stream: int
+    ) -> Literal["too_little_data", "stable", "shifted", "unreliable", "too_weak"]:
+        baseline, latest = self.model.baseline, self._latest
+        if baseline.too_weak:
+            return "too_weak"
+        if not latest.reliable[stream]:
+            return "unreliable"
+        if latest.shifted[stream]:
+            return "shifted"
+        rare = 1 - baseline.profiles.prior[stream].max()
+        enough = latest.rows[stream] >= max(_LEAST_ROWS, _ENOUGH_POSITIVES / rare)
+        return "stable" if enough else "too_little_data"
+
+
+def _reason(steered: bool, moved: bool, reliable: bool) -> str:
+    if steered:
+        return "late labels and the estimate"
+    if not reliable:
+        return "other drift: the correction is shrunk toward none"
+    return "the prior has shifted" if moved else "back at the reference"

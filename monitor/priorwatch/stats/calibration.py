@@ -1,0 +1,67 @@
+"""A fitted map from a model's scores to probabilities."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from priorwatch.arrays import Floats
+from priorwatch.stats.correction import softmax
+
+Method = Literal["temperature", "beta", "tree"]
+
+
+@dataclass(frozen=True)
+class Link:
+    """Increasing features of one class's score."""
+
+    method: Method = "temperature"
+    floor: float = 1e-15
+    """Added before taking logarithms, so that scores of exactly 0 and 1 mean something."""
+    knots: Floats = field(default_factory=lambda: np.zeros((2, 0)))
+    """For a tree: the score's logit at each leaf, above the leaf's own."""
+
+    def features(self, scores: Floats) -> list[Floats]:
+        """Features of ``(n, K)`` scores, each ``(n, K)``; with two classes, of class 1 alone."""
+        binary = scores.shape[1] == 2
+        if not binary and self.method == "temperature":
+            return [np.log(scores + self.floor)]
+        own, rest = (scores[:, 1:], scores[:, :1]) if binary else (scores, 1 - scores)
+        if self.method == "beta":
+            return [np.log(own + self.floor), -np.log(rest + self.floor)]
+        odds = np.log((own + self.floor) / (rest + self.floor))
+        if self.method == "temperature":
+            return [odds]
+        # The slight tilt keeps the model's ranking where the tree is flat.
+        return [np.interp(odds.T, self.knots[0], self.knots[1]).T + 1e-3 * odds]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """``softmax(slopes . features + bias)``. With two classes it is strictly increasing.
+
+    >>> cooler = Calibration(Link(), slopes=np.array([0.5]), bias=np.zeros(2))
+    >>> cooler(np.array([[0.1, 0.9]])).round(3)
+    array([[0.25, 0.75]])
+    """
+
+    link: Link
+    slopes: Floats
+    bias: Floats
+
+    def __call__(self, scores: Floats) -> Floats:
+        """Calibrate ``(n, K)`` scores."""
+        return self.combine(self.link.features(scores))
+
+    def combine(self, features: list[Floats]) -> Floats:
+        """Calibrate from the link's features."""
+        logits = self.slopes[0] * features[0]
+        for slope, feature in zip(self.slopes[1:], features[1:], strict=True):
+            logits += slope * feature
+        if len(self.bias) > 2:
+            return softmax(logits + self.bias)
+        odds = np.exp(np.clip(logits[:, 0] + (self.bias[1] - self.bias[0]), -60, 60))
+        shares = np.empty((2, len(odds)))
+        np.divide(1, 1 + odds, out=shares[0])
+        np.multiply(odds, shares[0], out=shares[1])
+        return shares.T

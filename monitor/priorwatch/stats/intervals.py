@@ -1,0 +1,79 @@
+"""How well scores reveal a prior, and 95% intervals that include the reference's error."""
+
+import numpy as np
+
+from priorwatch.arrays import Floats
+
+_Z = 1.96
+_POSITIONS = np.linspace(0, 1, 65)
+GRID = np.where(_POSITIONS < 0.5, 2 * _POSITIONS**2, 1 - 2 * (1 - _POSITIONS) ** 2)
+"""The priors at which clarity is tabulated: evenly spaced in the root of the smaller share."""
+
+
+def clarity_table(scores: Floats, weights: Floats) -> Floats:
+    """``(K, len(GRID))``: each class's R2 if its prior alone moved to each point of the grid.
+
+    R2, ``var(g) / (p (1 - p))``, is the share of a label's information about the prior that a
+    calibrated score holds. EM amplifies any error in the scores by about ``1 / R2``.
+    """
+    shares = weights / weights.sum()
+    prior = np.clip(shares @ scores, 1e-9, 1 - 1e-9)
+    inside, outside = scores / prior, (1 - scores) / (1 - prior)
+    contrast = (inside - outside) ** 2
+    table = np.column_stack(
+        [
+            share * (1 - share) * (shares @ (contrast / (outside + share * (inside - outside))))
+            for share in np.clip(GRID, 1e-4, 1 - 1e-4)
+        ]
+    )
+    # Classes that are mistaken for each other are harder to count than each is against the rest.
+    spread = (scores.T * shares) @ scores - np.outer(prior, prior)
+    total = np.diag(prior) - np.outer(prior, prior)
+    joint = np.diag(total @ np.linalg.pinv(spread, 1e-10, hermitian=True) @ total)
+    alone = np.diag(total) ** 2 / np.maximum(np.diag(spread), 1e-300)
+    scale = np.clip(alone / np.maximum(joint, 1e-300), 0.25, 1)
+    clarity: Floats = np.clip(table * scale[:, None], 1e-4, 1)
+    return clarity
+
+
+def clarity_at(table: Floats, prior: Floats) -> Floats:
+    """Look up ``(..., K)`` priors in a clarity table."""
+    root = np.sqrt(np.minimum(prior, 1 - prior) / 2)
+    position = np.where(prior < 0.5, root, 1 - root) * (len(GRID) - 1)
+    clarity: Floats = table[np.arange(len(table)), np.rint(position).astype(np.int64)]
+    return clarity
+
+
+def reference_error(
+    prior: Floats, clarity: Floats, reference_counts: Floats, logit_error: float = 0.0
+) -> Floats:
+    """The variance of an estimate that no amount of live data removes, over ``p (1 - p)``.
+
+    It comes from learning each class's scores from only ``reference_counts`` rows, and from a
+    calibration error of up to ``logit_error``. All arrays are ``(..., K)``.
+    """
+    own = prior / (reference_counts + 1)
+    others = (np.einsum("...k,...k->...", prior, own)[..., None] - prior * own) / (
+        1 - prior + 1e-12
+    )
+    amplified = (1 - clarity) / clarity
+    calibration = prior * (1 - prior) * (amplified * logit_error / _Z) ** 2
+    error: Floats = amplified * np.maximum(own, others) + calibration
+    return error
+
+
+def prior_interval(prior: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """The 95% interval of an estimate whose variance is ``variance * p (1 - p)``.
+
+    For ``n`` live rows, ``variance`` is ``1 / (n * R2)`` plus :func:`reference_error`. The
+    interval is Wilson's, widened to Wald's so that it can reach a prior of zero.
+
+    >>> [float(end.round(3)) for end in prior_interval(np.array(0.5), np.array(1 / 400))]
+    [0.451, 0.549]
+    """
+    pull = _Z**2 * variance
+    wald = pull * prior * (1 - prior)
+    centre, half = prior + pull / 2, np.sqrt(wald + pull**2 / 4)
+    low = np.minimum((centre - half) / (1 + pull), prior - np.sqrt(wald))
+    high = np.maximum((centre + half) / (1 + pull), prior + np.sqrt(wald))
+    return np.maximum(low, 0), np.minimum(high, 1)
