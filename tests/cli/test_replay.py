@@ -147,8 +147,8 @@ def test_other_fields_pass_through_unchanged(small, tmp_path):
     assert table.to_pydict() == {
         "id": ["007", "8", "9"],
         "score": [0.1, 0.2, 0.3],
-        "input_policy": [None, 2, None],
-        "input_input_policy": ["gold", None, None],
+        "input_policy": ["gold", None, None],
+        "input_input_policy": [None, 2, None],
         "day": ["2024-03-05", None, None],
         "code": ["1", "x", None],
         "late": [None, None, '{"a":[1]}'],
@@ -204,17 +204,21 @@ def test_an_empty_log_gives_empty_results(small, tmp_path, content):
     assert len(read(tmp_path / "scores.parquet")) == len(read(tmp_path / "timeline.parquet")) == 0
 
 
-def test_labels_from_a_file_act_like_the_logs_own(small, tmp_path):
+@pytest.mark.parametrize("batch", [10**6, 333])
+def test_a_label_file_longer_than_the_horizon_acts_like_the_logs_own(small, tmp_path, batch):
     table = read(small / "stream.parquet")
     pq.write_table(table.select(["id", "label"]), tmp_path / "labels.parquet")
     pq.write_table(table.drop_columns("label"), tmp_path / "bare.parquet")
-    replay(small, tmp_path / "own", small / "stream.parquet", "--label-delay", 200)
-    joined = ("--labels", tmp_path / "labels.parquet", "--label-delay", 200)
-    replay(small, tmp_path / "joined", tmp_path / "bare.parquet", *joined)
-    own = read(tmp_path / "own/policies.jsonl")
-    assert (
-        read(tmp_path / "joined/policies.jsonl") == own != read(small / "expected/policies.jsonl")
+    (tmp_path / "c.toml").write_text("[labels]\nhorizon = 1000\ndelay = 200")
+    flags = ("--config", tmp_path / "c.toml", "--batch-rows", batch)
+    replay(small, tmp_path / "own", small / "stream.parquet", *flags)
+    labels = ("--labels", tmp_path / "labels.parquet")
+    replay(small, tmp_path / "joined", tmp_path / "bare.parquet", *flags, *labels)
+    own, joined, without = (
+        read(folder / "scores.parquet")["corrected"].to_numpy()
+        for folder in (tmp_path / "own", tmp_path / "joined", small / "expected")
     )
+    assert abs(joined - own).max() < 1e-5 < 1e-2 < abs(without - own).max()
 
 
 def test_shadow_mode_applies_nothing(small, tmp_path):

@@ -24,13 +24,18 @@ def close(summary: Record, lines: list[str], out: str) -> None:
     """Print the counts, ``lines`` and where the results are. A log with no good row is an error."""
     for name, model in list(summary["models"].items())[:MOST]:
         warn(_titled(summary, name) + message for message in model["warnings"])
-    reasons = summary["rejected_by_reason"]
+    reasons, examples = summary["rejected_by_reason"], summary["rejected_examples"]
     if reasons and not summary["rows"]:
         raise InputError(
-            f"every row was rejected, as {next(iter(reasons))}. See {out}/rejected.jsonl"
+            f"every row was rejected (see {out}/rejected.jsonl): {examples[next(iter(reasons))]}"
         )
     say(f"{count(summary['rows'], 'row')} scored, {summary['rejected']:,} rejected")
-    say(*(f"  {rows:,}: {reason}" for reason, rows in list(reasons.items())[:MOST]))
+    say(
+        *(
+            f"  {rows:,} like this: {examples[reason]}"
+            for reason, rows in list(reasons.items())[:MOST]
+        )
+    )
     say(*lines, f"results in {out}")
 
 

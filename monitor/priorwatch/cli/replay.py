@@ -40,5 +40,5 @@ def replay_into(
             from priorwatch.runtime.alerting import replay_hooks
 
             send = stack.enter_context(replay_hooks(config.hooks))
-        summary, _ = replay(logs, config, folder, send)
+        summary = replay(logs, config, folder, send).summary
     close(summary, replay_lines(summary), out)

@@ -1,6 +1,6 @@
 """The rows and records of the output files, whoever writes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ class ScoreTable:
         self._scores = dict.fromkeys(
             name for stage in _STAGES for model in models for name, _ in _score_names(model, stage)
         )
-        self._added = {*self._scores, "decision", "policy"}
+        self._taken = {*self._scores, "decision", "policy"}
+        self._renamed: dict[str, str] = {}
         shapes = [model.baseline.classes for model in models]
         self._binary = not all(classes.per_class for classes in shapes)
         self._classes = {name for classes in shapes if classes.per_class for name in classes.names}
@@ -50,13 +51,21 @@ class ScoreTable:
         understood = self._understood(chunk)
         columns, untyped = {}, []
         for name, given in chunk.rows.columns.items():
-            column, free = understood.get(name, given), name
-            while free in self._added or (free != name and free in chunk.rows.columns):
-                free = f"input_{free}"
+            column, free = understood.get(name, given), self._free_name(name, chunk.rows.columns)
             columns[free] = column if len(rows) == len(column) else column.take(rows)
             if chunk.rows.untyped and column is given:
                 untyped.append(free)
         return columns | self._results(parts, rows), untyped
+
+    def _free_name(self, name: str, others: Container[str]) -> str:
+        """An input column's name in the output: its own, unless that is taken."""
+        if name in self._taken and name not in self._renamed:
+            free = f"input_{name}"
+            while free in self._taken or free in self._renamed or free in others:
+                free = f"input_{free}"
+            self._renamed[name] = free
+            self._taken.add(free)
+        return self._renamed.setdefault(name, name)
 
     def _understood(self, chunk: Chunk) -> dict[str, pa.Array]:
         """Scores, cost fields and times go out as they were understood, not as they were spelt."""

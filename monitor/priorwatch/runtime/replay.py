@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Policy, Status, Update
 from priorwatch.errors import InputError
 from priorwatch.runtime import results
+from priorwatch.runtime.backtest import Backtest
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import Chunk, named_columns, read_logs
 from priorwatch.runtime.outputs import timeline_columns
@@ -25,6 +26,14 @@ from priorwatch_connectors.files.tables import TableWriter
 FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
 MAX_INCIDENTS = 1000
 """How many of the latest incidents the summary lists. ``alerts.jsonl`` has them all."""
+
+
+class Replayed(NamedTuple):
+    """What a replay leaves in memory, beside its files."""
+
+    summary: dict[str, Any]
+    catalog: Catalog
+    backtest: Backtest
 
 
 def open_logs(
@@ -81,8 +90,8 @@ def replay(
     config: Config,
     folder: Path,
     send: Callable[[Sequence[Alert]], None] | None = None,
-) -> tuple[dict[str, Any], Catalog]:
-    """Write a replay's files in ``folder``, and return its summary. ``send`` gets each alert."""
+) -> Replayed:
+    """Write a replay's files in ``folder``. ``send`` gets each alert."""
     catalog, chunks = prepare(open_logs(logs, config), config)
     engine, send = Engine(catalog), send or (lambda alerts: None)
     if config.labels.file:
@@ -107,7 +116,7 @@ def replay(
     summary["incidents_by_kind"] = dict(sorted(journal.opened.items()))
     summary["incidents"] = msgspec.to_builtins(list(journal.incidents.values()))
     results.write_summary(summary, folder)
-    return summary, catalog
+    return Replayed(summary, catalog, rows.backtest)
 
 
 def _stride(config: Config) -> int:

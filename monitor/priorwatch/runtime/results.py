@@ -30,34 +30,37 @@ class Results:
         self._layout = ScoreTable(catalog)
         self._scores = scores
         self._rejected = rejected
-        self._backtest = Backtest(catalog)
+        self.backtest = Backtest(catalog)
         self._reasons: Counter[str] = Counter()
+        self._examples: dict[str, str] = {}
         self._read = 0
-        self.last: Chunk | None = None
+        self._last: Chunk | None = None
 
     def add(self, chunk: Chunk, parts: list[Scored], rejects: Mapping[int, str]) -> None:
         """Write what became of one chunk."""
         if len(rejects) < len(chunk.rows):
             self._scores.write(*self._layout.columns(chunk, parts))
-            self._backtest.add(parts)
+            self.backtest.add(parts)
         self._rejected.write(encode_lines(list(reject_records(chunk, rejects, self._read))))
         for row in sorted(rejects):
             # What follows the colon is the row's own value.
             reason = rejects[row].partition(":")[0]
-            known = reason in self._reasons or len(self._reasons) < MAX_REASONS
-            self._reasons[reason if known else "other"] += 1
+            if reason not in self._reasons and len(self._reasons) >= MAX_REASONS:
+                reason = "other"
+            self._reasons[reason] += 1
+            self._examples.setdefault(reason, rejects[row])
         self._read += len(chunk.rows)
-        self.last = chunk
+        self._last = chunk
 
     def finish(self) -> None:
         """A log with no good row still gets a table, with no rows."""
         if self._read == self._reasons.total():
             empty = {"decision": pa.nulls(0), "policy": pa.nulls(0, pa.int64())}
-            self._scores.write(self._layout.columns(self.last, [])[0] if self.last else empty)
+            self._scores.write(self._layout.columns(self._last, [])[0] if self._last else empty)
 
     def summary(self, models: Sequence[dict[str, Any]]) -> dict[str, Any]:
         """``summary.json``, given each model's own record. The largest model leads."""
-        backtest = self._backtest.summary()
+        backtest = self.backtest.summary()
         for record in models:
             if model := self._catalog.find(record["model"]):
                 record.setdefault("reference", model.baseline.named(model.baseline.prior))
@@ -70,6 +73,7 @@ class Results:
             "rows": self._read - rejected,
             "rejected": rejected,
             "rejected_by_reason": dict(self._reasons.most_common()),
+            "rejected_examples": self._examples,
             "model": largest.get("model"),
             **{key: largest.get(key) for key in ("estimate", "low", "high", "applied")},
             **{key: largest.get(key) for key in ("threshold", "raw_threshold")},
