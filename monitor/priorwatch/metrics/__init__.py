@@ -20,6 +20,7 @@ from priorwatch.metrics.expected import (
     expected_mean,
 )
 from priorwatch.metrics.figures import Curve, Figures
+from priorwatch.metrics.histogram import ScoreHistogram
 from priorwatch.metrics.probability import ProbabilityLoss
 from priorwatch.metrics.ranking import Ranking
 from priorwatch.metrics.regression import Extremes
@@ -36,6 +37,7 @@ __all__ = [
     "ProbabilityLoss",
     "Ranking",
     "Relevance",
+    "ScoreHistogram",
     "UtilitySurface",
     "binary_metrics",
     "expected_binary",

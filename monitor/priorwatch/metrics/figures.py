@@ -1,6 +1,7 @@
 """What metrics are returned in: numbers that may be undefined, and curves."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -31,12 +32,11 @@ class Figures(dict[str, float | None]):
             self.reasons[name] = reason
         return self
 
-    def include(self, other: "Figures", prefix: str = "") -> Self:
+    def include(self, other: "Figures", rename: Callable[[str], str] = str) -> Self:
         """Take over another's figures with their reasons."""
         for name, value in other.items():
-            self.put(
-                prefix + name, math.nan if value is None else value, other.reasons.get(name, "")
-            )
+            number = math.nan if value is None else value
+            self.put(rename(name), number, other.reasons.get(name, ""))
         return self
 
 
