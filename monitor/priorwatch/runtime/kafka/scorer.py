@@ -1,0 +1,169 @@
+"""The scorer's role: a member of the group that corrects the input topic's events."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+
+import structlog
+
+from priorwatch.engine.events import NO_TIME
+from priorwatch.engine.scorer import Scoring
+from priorwatch.engine.summary import Summary
+from priorwatch.runtime.kafka import wire
+from priorwatch.runtime.kafka.batches import Corrector
+from priorwatch.runtime.kafka.control import Bulletin
+from priorwatch.runtime.kafka.intake import Intake
+from priorwatch.runtime.kafka.labels import scores_to_remember
+from priorwatch.runtime.kafka.worker import Worker
+from priorwatch_connectors.kafka import Consumer, Producer
+
+log = structlog.get_logger()
+
+_IDLE_SECONDS = 0.1
+_EAGER_SECONDS = 0.005
+"""Without transactions an event is readable once sent, so batches wait only this long to fill."""
+
+
+def run_scorer(worker: Worker, bulletin: Bulletin) -> None:
+    """Score until told to stop."""
+    while not bulletin.loaded.wait(0.1):
+        if not worker.running():
+            return
+    names = worker.names
+    with (
+        worker.producer("scorer") as producer,
+        closing(worker.cluster.consumer(names.events, names.group)) as consumer,
+    ):
+        scorer = _Scorer(worker, bulletin, consumer, producer)
+        try:
+            while worker.running():
+                scorer.turn()
+            scorer.commit(time.monotonic())
+        finally:
+            worker.scoring = False
+
+
+class _Scorer:
+    def __init__(
+        self, worker: Worker, bulletin: Bulletin, consumer: Consumer, producer: Producer
+    ) -> None:
+        self._worker, self._bulletin = worker, bulletin
+        self._consumer, self._producer = consumer, producer
+        self._interval = worker.settings.commit_interval.total_seconds()
+        self._score_at = self._commit_at = 0.0
+        self._corrector = self._configure()
+        self._begin_term()
+
+    def _configure(self) -> Corrector:
+        self._corrector = Corrector(self._worker)
+        self._adopt(fresh_only=False)
+        return self._corrector
+
+    def _adopt(self, *, fresh_only: bool) -> None:
+        for policy in self._bulletin.policies(fresh_only=fresh_only):
+            self._corrector.book.put(policy)
+
+    def _begin_term(self) -> None:
+        """Forget what is not committed: whoever has those partitions now reads it again."""
+        worker = self._worker
+        partitions = worker.layout.partitions[worker.names.events]
+        self._intake = Intake(self._consumer, worker.settings.max_lead, partitions)
+        self._scored: list[Scoring] = []
+        self._offsets: dict[int, int] = {}
+        self._progress: wire.Progress | None = None
+        self._told: list[wire.Mark] = []
+        self._answered: str | None = None
+        if self._consumer.assignment.membership is not None:
+            log.info("scoring", partitions=list(self._consumer.assignment.partitions))
+            worker.scoring = True
+
+    def turn(self) -> None:
+        self._read()
+        progress = self._bulletin.progress
+        self._adopt(fresh_only=True)
+        if progress is not None and progress is not self._progress:
+            self._progress = progress
+            self._intake.follow(progress)
+        now, ripe = time.monotonic(), self._intake.ripe
+        if ripe or now >= self._score_at:
+            self._worker.services.lag("events", self._intake.measure())
+            self._score(now)
+        if ripe or now >= self._commit_at or (self._worker.exactly_once and self._scored):
+            self.commit(now)
+        if self._corrector.setup is not self._worker.setup:
+            self.commit(now)
+            self._configure()
+
+    def _read(self) -> None:
+        intake, news = self._intake, self._bulletin.news
+        wait = 0.0 if intake.ripe else self._score_at - time.monotonic()
+        if wait < 0:  # A batch is due, so either there is nothing to score, or no room.
+            wait = _IDLE_SECONDS if intake.empty else 0.01
+            if self._scored:
+                wait = min(wait, max(0, self._commit_at - time.monotonic()))
+        if intake.hungry:
+            polled = self._consumer.poll(wait)
+        else:
+            polled = self._consumer.poll(0, limit=1)  # Only to stay in the group.
+            news.wait(wait)
+            news.clear()
+        if self._consumer.assignment is not intake.assignment:
+            self._begin_term()
+        self._intake.add(polled, time.monotonic())
+
+    def _score(self, now: float) -> None:
+        if not (polled := self._intake.take()):
+            return
+        worker = self._worker
+        outcome = self._corrector.correct(polled, self._producer)
+        for messages, events, reached in outcome.progress:
+            self._intake.scored(messages, events, reached)
+            self._offsets[messages.partition] = messages.offsets[-1] + 1
+        if ids := outcome.events.ids:
+            records = scores_to_remember(outcome.scoring.parts, ids, worker.layout.max_bytes)
+            self._producer.send(worker.names.summaries, 0, list(map(wire.encode, records)))
+        self._scored.append(outcome.scoring)
+        self._score_at = now + (self._interval if worker.exactly_once else _EAGER_SECONDS)
+
+    def commit(self, now: float) -> None:
+        """Report to the learner, and make that final with the outputs and the offsets."""
+        marks, progress = self._intake.marks(now), self._progress
+        asked = (
+            progress is not None
+            and progress.question != self._answered
+            and any(mark.partition in progress.waiting for mark in marks)
+        )
+        if not (self._scored or asked or marks != self._told):
+            return
+        worker = self._worker
+        summaries = [summary for each in self._scored for summary in each.summaries]
+        reports = _reports(summaries, marks, worker.layout.max_bytes)
+        self._producer.send(worker.names.summaries, 0, list(map(wire.encode, reports)))
+        self._producer.commit(self._consumer, self._offsets)
+        for scoring in self._scored:
+            worker.services.scored(scoring.parts, scoring.rejects)
+        self._scored, self._offsets, self._told = [], {}, marks
+        self._answered = progress and progress.question
+        self._commit_at = now + self._interval
+
+
+def _reports(
+    summaries: list[Summary], marks: list[wire.Mark], max_bytes: int
+) -> Iterator[wire.Report]:
+    """Pack summaries into as few messages as hold them. The marks follow the last rows."""
+    by_model = defaultdict(list)
+    for summary in summaries:
+        by_model[summary.model].append(summary)
+    top = max((mark.time for mark in marks if mark.time is not None), default=NO_TIME)
+    room = max_bytes - len(wire.encode(marks)) - 100
+    packed: list[bytes] = []
+    size = 0
+    for parts in by_model.values():
+        data = (parts[0] if len(parts) == 1 else Summary.merge(parts)).encode(room)
+        if size + len(data) > room:
+            yield wire.Report([], top, packed)
+            packed, size = [], 0
+        packed.append(data)
+        size += len(data) + 5
+    yield wire.Report(marks, top, packed)

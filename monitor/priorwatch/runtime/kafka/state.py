@@ -1,0 +1,83 @@
+"""The learner's state in a compacted topic.
+
+Each named part is cut into messages under keys that are never used again. A manifest follows
+them, and only then are the old keys deleted, so even without transactions a save that is cut
+short leaves the one before it whole.
+"""
+
+import uuid
+import zlib
+from collections.abc import Mapping
+
+import msgspec
+
+from priorwatch.errors import InputError
+from priorwatch_connectors.kafka import Producer
+
+FORMAT = 1
+MANIFEST = b"manifest"
+_KEY_ROOM = 100
+
+
+class _Manifest(msgspec.Struct):
+    format: int
+    parts: dict[str, list[bytes]]
+
+
+class StateStore:
+    """Feed it the whole topic with ``note``, then ``load``; from then on, ``save``."""
+
+    def __init__(self, topic: str, max_bytes: int) -> None:
+        self._topic = topic
+        self._chunk = max_bytes - _KEY_ROOM
+        self._read: dict[bytes, bytes] = {}
+        self._parts: dict[str, list[bytes]] = {}
+        self._stored: set[bytes] = set()
+
+    def note(self, key: bytes | None, value: bytes | None) -> None:
+        """Take in the topic's next message."""
+        if value is None:
+            self._read.pop(key or b"", None)
+        elif key is not None:
+            self._read[key] = value
+
+    def load(self) -> dict[str, bytes]:
+        """The parts as last saved; none if there has been no save."""
+        read, self._read = self._read, {}
+        self._stored = read.keys() - {MANIFEST}
+        if MANIFEST not in read:
+            return {}
+        try:
+            manifest = msgspec.msgpack.decode(zlib.decompress(read[MANIFEST]), type=_Manifest)
+            if manifest.format != FORMAT:
+                raise InputError(f"topic {self._topic} was written by another release")
+            self._parts = manifest.parts
+            return {
+                name: zlib.decompress(b"".join(read[key] for key in keys))
+                for name, keys in self._parts.items()
+            }
+        except (KeyError, zlib.error, msgspec.DecodeError):
+            raise InputError(
+                f"the state in topic {self._topic} is damaged; "
+                "to start afresh, choose another kafka.prefix"
+            ) from None
+
+    def save(self, producer: Producer, parts: Mapping[str, bytes], *, whole: bool) -> int:
+        """Send ``parts`` and return their size. With ``whole``, they are all that remains."""
+        if whole:
+            self._parts = {}
+        messages: dict[bytes, bytes | None] = {}
+        for name, part in parts.items():
+            packed = zlib.compress(part, 1)
+            chunks = {
+                uuid.uuid4().bytes: packed[start : start + self._chunk]
+                for start in range(0, len(packed), self._chunk)
+            }
+            self._parts[name] = list(chunks)
+            messages |= chunks
+        messages[MANIFEST] = zlib.compress(msgspec.msgpack.encode(_Manifest(FORMAT, self._parts)))
+        kept = {key for keys in self._parts.values() for key in keys}
+        messages |= dict.fromkeys(self._stored - kept)
+        self._stored = kept
+        producer.send(self._topic, 0, list(messages.values()), list(messages))
+        return sum(len(value) for value in messages.values() if value)

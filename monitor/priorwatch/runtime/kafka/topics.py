@@ -1,0 +1,134 @@
+"""The topics and groups of one deployment, and getting them ready."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from priorwatch.errors import InputError
+from priorwatch.settings.kafka import KafkaSettings
+from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.kafka import Cluster, Connection, connect
+from priorwatch_connectors.kafka.interface import BATCH_OVERHEAD
+
+APPEAR_SECONDS = 10.0
+"""How long a topic that was just created, by us or by a producer, may take to be listed."""
+
+
+class Names:
+    """What the topics and groups are called."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        if not settings.brokers or not settings.topic:
+            raise InputError("Kafka needs --brokers and --topic (kafka.brokers, kafka.topic)")
+        prefix = settings.prefix or settings.topic
+        self.events = settings.topic
+        self.corrected = f"{prefix}.corrected"
+        self.rejected = f"{prefix}.rejected"
+        self.policies = f"{prefix}.policies"
+        self.alerts = f"{prefix}.alerts"
+        self.summaries = f"{prefix}.summaries"
+        self.control = f"{prefix}.control"
+        self.state = f"{prefix}.state"
+        self.group = settings.group or f"priorwatch.{prefix}"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the cluster turned out to have."""
+
+    partitions: dict[str, int]
+    max_bytes: int
+    """The largest message that every output topic takes."""
+
+
+def reach(settings: KafkaSettings) -> Cluster:
+    """Connect with the chosen client."""
+    for key in ("ca_file", "cert_file", "key_file"):
+        if (path := getattr(settings, key)) and not Path(path).is_file():
+            raise InputError(f"kafka.{key}: there is no file {path}")
+    connection = Connection(
+        brokers=settings.brokers or "",
+        session_seconds=settings.session_timeout.total_seconds(),
+        tls=settings.uses_tls,
+        ca_file=settings.ca_file,
+        cert_file=settings.cert_file,
+        key_file=settings.key_file,
+        key_password=_revealed(settings.key_password),
+        sasl=settings.sasl,
+        username=settings.username,
+        password=_revealed(settings.password),
+    )
+    return connect(settings.client, connection)
+
+
+def _revealed(secret: SecretStr | None) -> str | None:
+    return None if secret is None else secret.get_secret_value()
+
+
+def prepare(cluster: Cluster, settings: KafkaSettings, label_topic: str | None) -> Layout:
+    """Create the missing output topics if that is allowed, and check those that exist."""
+    names = Names(settings)
+    inputs = [names.events, *([label_topic] if label_topic else [])]
+    found = await_topics(cluster, inputs)
+    wanted = _outputs(names, found[names.events], settings.max_message_bytes + BATCH_OVERHEAD)
+    if missing := [topic for topic in wanted if topic not in found]:
+        needs = "; ".join(_described(topic, *wanted[topic]) for topic in missing)
+        if not settings.create_topics:
+            raise ConnectorError(f"kafka.create_topics is off, and topics are missing: {needs}")
+        try:
+            for topic in missing:
+                cluster.create(topic, *wanted[topic])
+        except ConnectorError as error:
+            raise ConnectorError(f"{error}. These topics are missing: {needs}") from None
+        found = await_topics(cluster, missing)
+
+    max_bytes = settings.max_message_bytes
+    for topic, (_, needed) in wanted.items():
+        actual = needed if topic in missing else cluster.settings(topic)
+        if "max.message.bytes" in actual:
+            max_bytes = min(max_bytes, int(actual["max.message.bytes"]) - BATCH_OVERHEAD)
+        policy = needed["cleanup.policy"]
+        if topic in (names.state, names.control, names.summaries):
+            if actual.get("cleanup.policy", policy) != policy:
+                raise ConnectorError(f"topic {topic} must have cleanup.policy={policy}")
+            if found[topic] != 1:
+                raise ConnectorError(f"topic {topic} must have 1 partition, not {found[topic]}")
+    return Layout({topic: found[topic] for topic in (*inputs, *wanted)}, max_bytes)
+
+
+def _outputs(names: Names, width: int, max_bytes: int) -> dict[str, tuple[int, dict[str, str]]]:
+    plain = {"cleanup.policy": "delete", "max.message.bytes": str(max_bytes)}
+    # Whoever starts reads these from the beginning, so they are kept short.
+    compacted = plain | {
+        "cleanup.policy": "compact",
+        "segment.bytes": str(max(4 << 20, 4 * max_bytes)),
+        "min.cleanable.dirty.ratio": "0.2",
+        "delete.retention.ms": "3600000",
+    }
+    return {
+        names.corrected: (width, plain),
+        names.rejected: (1, plain),
+        names.policies: (1, plain | {"retention.ms": "-1"}),
+        names.alerts: (1, plain),
+        names.summaries: (1, plain),
+        names.control: (1, compacted),
+        names.state: (1, compacted),
+    }
+
+
+def _described(topic: str, partitions: int, settings: dict[str, str]) -> str:
+    return f"{topic} (partitions={partitions}, cleanup.policy={settings['cleanup.policy']})"
+
+
+def await_topics(cluster: Cluster, topics: list[str]) -> dict[str, int]:
+    """Wait a little for ``topics`` to be listed, and return every topic's number of partitions."""
+    deadline = time.monotonic() + APPEAR_SECONDS
+    while True:
+        found = cluster.partitions()
+        if not (absent := [topic for topic in topics if topic not in found]):
+            return found
+        if time.monotonic() > deadline:
+            raise ConnectorError(f"no topic {', '.join(absent)} exists that this user may see")
+        time.sleep(0.1)

@@ -1,0 +1,92 @@
+"""What workers tell each other through the internal topics."""
+
+from typing import Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from priorwatch.engine.records import Command, Policy
+
+
+class Mark(Struct, frozen=True, array_like=True):
+    """How far a scorer has come in one input partition."""
+
+    partition: int
+    end: int | None
+    """The offset after the last message scored; None before this scorer's first."""
+    time: int | None
+    """The event time reached there, in microseconds."""
+    state: Literal["behind", "current", "quiet"]
+    """Working off a backlog; keeping up with arrivals; or at the end, with none for a while."""
+
+
+class Report(Struct, frozen=True, tag=True):
+    """The summaries of one scorer commit, or some of them."""
+
+    marks: list[Mark]
+    top: int
+    """The latest time in the commit's marks. A row beyond it is a stray, and is not waited for."""
+    summaries: list[bytes]
+
+
+class Scores(Struct, frozen=True, tag=True):
+    """Scored events of one model, unthinned, for late labels to be joined to."""
+
+    model: str
+    baseline: str
+    ids: list[str | None]
+    ts: bytes
+    """int64, little-endian."""
+    calibrated: bytes
+    """float32, little-endian, row by row."""
+
+
+class Labels(Struct, frozen=True, tag=True):
+    """Late labels, as text."""
+
+    ids: list[str | None]
+    labels: list[str | None]
+
+
+class Order(Struct, frozen=True, tag=True):
+    """An operator's command. It lapses, so that it cannot be obeyed after they have given up."""
+
+    id: str
+    command: Command
+    expires: float
+
+
+class Progress(Struct, frozen=True, tag=True):
+    """Where the learner stands, by which scorers pace themselves."""
+
+    rows: int
+    learnt: dict[int, int]
+    """Per input partition, the offset up to which policies take the messages into account."""
+    behind: int
+    """How many partitions have a backlog."""
+    waiting: list[int]
+    """Partitions whose scorers should report, even with nothing to score."""
+    question: str
+    """Changes whenever such a report is wanted anew."""
+
+
+class Reply(Struct, frozen=True, tag=True):
+    """What became of an ``Order``. Policies that it led to come just before it."""
+
+    id: str
+    refusal: str | None
+    policies: list[tuple[str, str | None]]
+
+
+class Issued(Struct, frozen=True, tag=True):
+    """The policy now in force for a model or segment."""
+
+    policy: Policy
+
+
+ToLearner: TypeAlias = Report | Scores | Labels | Order
+FromLearner: TypeAlias = Progress | Reply | Issued
+
+encode = msgspec.msgpack.encode
+decode_to_learner = msgspec.msgpack.Decoder(ToLearner).decode
+decode_from_learner = msgspec.msgpack.Decoder(FromLearner).decode

@@ -1,0 +1,137 @@
+"""TLS, SASL and access rules, on a broker that enforces them."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from confluent_kafka.admin import AclBinding
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.broker import Broker
+from tests.support.deployment import Deployment
+from tests.support.kafka import Topics, until
+
+PASSWORD = "correct-horse"
+PEM = serialization.Encoding.PEM
+MODULES = "org.apache.kafka.common.security"
+
+
+def certify(folder, name, password=None):
+    """Write a key and a self-signed certificate for the loopback address."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    subject = x509.Name.from_rfc4514_string(f"CN={name}")
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    day = timedelta(days=1)
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    lock = serialization.NoEncryption()
+    if password:
+        lock = serialization.BestAvailableEncryption(password.encode())
+    private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, lock)
+    (folder / f"{name}.crt").write_bytes(certificate.public_bytes(PEM))
+    (folder / f"{name}.key").write_bytes(private + certificate.public_bytes(PEM))
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keys")
+    certify(folder, "broker")
+    certify(folder, "client", PASSWORD)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def guarded(java, keys):
+    settings = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": keys / "broker.key",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": keys / "client.crt",
+        "listener.name.ssl.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "listener.name.sasl_ssl.plain.sasl.jaas.config": (
+            f'{MODULES}.plain.PlainLoginModule required user_guest="{PASSWORD}";'
+        ),
+        "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
+            f"{MODULES}.scram.ScramLoginModule required;"
+        ),
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:CN=client",
+    }
+    user = ["--add-scram", f"SCRAM-SHA-512=[name=watcher,password={PASSWORD}]"]
+    with Broker(listeners=["SSL", "SASL_SSL"], settings=settings, storage_options=user) as broker:
+        yield broker
+
+
+def allow(broker, user, rules):
+    bindings = [
+        AclBinding(kind, name, "PREFIXED", f"User:{user}", "*", operation, "ALLOW")
+        for kind, name, operations in rules
+        for operation in operations.split()
+    ]
+    admin = Topics(broker.address).admin
+    for future in admin.create_acls(bindings).values():
+        future.result()
+
+
+@pytest.fixture
+def secured(guarded, keys, topic, tmp_path, baseline, client):
+    def make(listener, secret=PASSWORD, **kafka):
+        options = {"brokers": guarded.address_for(listener), "ca_file": str(keys / "broker.crt")}
+        app = Deployment(
+            guarded.address, topic, tmp_path, baseline, client=client, **options | kafka
+        )
+        name = "PRIORWATCH_KAFKA_PASSWORD" if "sasl" in kafka else "PRIORWATCH_KAFKA_KEY_PASSWORD"
+        app.environment[name] = secret
+        app.write([{"id": 1, "score": 0.5}])
+        return app
+
+    return make
+
+
+def assert_works(app):
+    with app:
+        worker = app.ready(app.start())
+        assert [event["id"] for event in until(lambda: app.records("corrected"))] == [1]
+        app.stop(worker)
+        assert PASSWORD not in worker.log.read_text()
+
+
+def test_a_client_certificate_with_a_locked_key_gets_in(secured, keys):
+    files = {"cert_file": str(keys / "client.crt"), "key_file": str(keys / "client.key")}
+    assert_works(secured("SSL", **files))
+
+
+def test_scram_gets_in_and_the_documented_rights_are_enough(secured, guarded, topic):
+    rules = [
+        ("TOPIC", topic, "READ"),
+        ("TOPIC", f"{topic}.", "WRITE CREATE DESCRIBE_CONFIGS"),
+        ("GROUP", f"priorwatch.{topic}", "READ"),
+        ("TRANSACTIONAL_ID", f"priorwatch.{topic}.", "WRITE"),
+    ]
+    allow(guarded, "watcher", rules)
+    assert_works(secured("SASL_SSL", sasl="SCRAM-SHA-512", username="watcher"))
+
+
+def test_a_user_who_may_not_create_topics_is_told_which_are_missing(secured, guarded, topic):
+    allow(guarded, "guest", [("TOPIC", topic, "READ")])
+    refused = secured("SASL_SSL", sasl="PLAIN", username="guest").run("run")
+    assert refused.returncode == 2
+    assert f"{topic}.policies (partitions=1" in refused.stderr
+
+
+def test_a_wrong_password_is_named_but_not_shown(secured):
+    refused = secured("SASL_SSL", "wrong-horse", sasl="PLAIN", username="guest").run("run")
+    assert refused.returncode == 2
+    assert "authentication" in refused.stderr.splitlines()[-1].lower()
+    assert "horse" not in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+
+def test_a_broker_that_is_not_trusted_is_refused(secured, keys):
+    stranger = str(keys / "client.crt")
+    refused = secured("SASL_SSL", sasl="PLAIN", username="guest", ca_file=stranger).run("run")
+    assert refused.returncode == 2
+    assert "certificate" in refused.stderr.splitlines()[-1].lower()
