@@ -1,0 +1,1 @@
+"""Reading a log that is still being written, and writing results that survive a crash."""

@@ -1,0 +1,51 @@
+"""``priorwatch run``: the daemon, on a Kafka topic or a growing file."""
+
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+
+from priorwatch.cli import options
+from priorwatch.cli.kafka_options import KAFKA
+from priorwatch.errors import InputError
+from priorwatch.runtime.logs import configure_logs
+from priorwatch.runtime.reference import load_catalog
+from priorwatch.runtime.services import Services
+
+_DAEMON: options.Flags = (
+    *KAFKA,
+    ("--delivery", "kafka.delivery", "MODE", "exactly-once (default) or at-least-once"),
+    ("--labels-topic", "labels.topic", "TOPIC", "late labels to join by id"),
+    ("--http", "http.listen", "[HOST:]PORT", "serve metrics and health (default host: 127.0.0.1)"),
+)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--follow", type=Path, metavar="FILE", help="a growing CSV or JSON Lines file")
+    add("--out", type=Path, metavar="DIR", help="with --follow: where results and state go")
+    add("--refit", action="store_true", help="start a model afresh if its baseline has changed")
+    add("--log-level", default="info", choices=("debug", "info", "warning", "error"))
+    options.add_options(parser, _DAEMON, *options.EVERYTHING)
+
+
+def run(args: Namespace) -> int:
+    load = partial(options.config_from, args)
+    config = load()
+    if (args.follow is None) != (args.out is None):
+        raise InputError("--follow FILE and --out DIR go together")
+    if args.follow and (vars(args)["kafka.brokers"] or vars(args)["kafka.topic"]):
+        raise InputError("give either --follow, or --brokers and --topic")
+    if not (args.follow or (config.kafka.brokers and config.kafka.topic)):
+        raise InputError("give --brokers and --topic, or --follow FILE and --out DIR")
+    configure_logs(args.log_level)
+    with Services(config, load) as services:
+        catalog = load_catalog(config)
+        if args.follow:
+            from priorwatch.runtime.follow.daemon import run_follow
+
+            run_follow(config, catalog, services, args.follow, args.out, args.refit)
+        else:
+            from priorwatch.runtime.kafka.daemon import run_kafka
+
+            run_kafka(config, catalog, services, args.refit)
+    return 0

@@ -1,0 +1,1 @@
+"""The daemon that follows a file."""

@@ -1,0 +1,208 @@
+"""The loop: read, score, and commit outputs, state and position as one."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from priorwatch.config import Config
+from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.learner import Update
+from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.storage import pack, unpack
+from priorwatch.errors import InputError
+from priorwatch.runtime.follow.commands import Answer, Mailbox
+from priorwatch.runtime.follow.feed import Feed, FeedState
+from priorwatch.runtime.messages import Annotators, catalog_decoder
+from priorwatch.runtime.outputs import ScoreTable
+from priorwatch.runtime.replay import add_labels, label_decoder, needed_columns
+from priorwatch.runtime.results import encode_lines
+from priorwatch.runtime.services import Services
+from priorwatch_connectors.follow.store import Store
+
+log = structlog.get_logger()
+
+OUTPUTS = CORRECTED, REJECTED, POLICIES, ALERTS = (
+    "corrected.jsonl",
+    "rejected.jsonl",
+    "policies.jsonl",
+    "alerts.jsonl",
+)
+_FORMAT = ("checkpoint", 1)
+_POLL_SECONDS = 0.1
+_MOST_PENDING_BYTES = 32 << 20
+_WORK_PER_COMMIT = 5
+"""A large state is committed less often: after this many times as long as its last commit took."""
+
+
+class _Checkpoint(msgspec.Struct):
+    engine: bytes
+    outbox: bytes
+    feeds: dict[str, FeedState]
+    answers: dict[str, Answer]
+
+
+def run_follow(
+    config: Config, catalog: Catalog, services: Services, log_file: Path, out: Path, refit: bool
+) -> None:
+    """Follow ``log_file`` until ``services.stopping``.
+
+    With ``refit``, a model whose stored state was learnt with another baseline starts afresh.
+    """
+    if config.labels.topic:
+        raise InputError("with --follow, late labels come from a file: set labels.file")
+    paths = {"events": log_file}
+    if config.labels.file:
+        paths["labels"] = Path(config.labels.file)
+    for path in paths.values():
+        if path.resolve() in [(out / name).resolve() for name in OUTPUTS]:
+            raise InputError(f"{path} is also an output; change --out")
+    with ExitStack() as stack:
+        store = stack.enter_context(Store(out, OUTPUTS))
+        engine, stored = _resume(store, catalog, refit)
+        feeds = {}
+        for role, path in paths.items():
+            feeds[role] = feed = Feed(path, stored.feeds.get(role))
+            stack.callback(feed.close)
+            if not feed.follows_the_same_file():
+                raise InputError(
+                    f"{out} holds the results of following {feed.state.name}, not {path.name}; "
+                    "choose another folder"
+                )
+        services.outbox.restore(stored.outbox)
+        log.info("following", file=str(log_file), out=str(out), rows=feeds["events"].state.rows)
+        daemon = _Daemon(services, store, feeds, engine)
+        daemon.configure(config, catalog)
+        daemon.run(stored.answers)
+
+
+def _resume(store: Store, catalog: Catalog, refit: bool) -> tuple[Engine, _Checkpoint]:
+    if (data := store.load()) is None:
+        return Engine(catalog), _Checkpoint(b"", b"", {}, {})
+    try:
+        stored = unpack(*_FORMAT, data, _Checkpoint)
+        return Engine.restore(catalog, stored.engine, refit=refit), stored
+    except InputError as error:
+        raise InputError(f"{store.checkpoint}: {error}") from None
+
+
+class _Daemon:
+    def __init__(
+        self, services: Services, store: Store, feeds: dict[str, Feed], engine: Engine
+    ) -> None:
+        self._services, self._store, self._feeds, self._engine = services, store, feeds, engine
+        self._mailbox = Mailbox(store.folder)
+        self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._updates: list[Update] = []
+        self._answers: dict[str, Answer] = {}
+        self._dirty = True
+        self._commit_at = self._tick_at = 0.0
+
+    def configure(self, config: Config, catalog: Catalog) -> None:
+        self.annotators, self.table = Annotators(catalog), ScoreTable(catalog)
+        decoder = catalog_decoder(config.input, catalog, ids="labels" in self._feeds)
+        self._feeds["events"].configure(decoder, needed_columns(config))
+        if labels := self._feeds.get("labels"):
+            labels.configure(label_decoder(config.input), ("id", "label"))
+
+    def run(self, unsent: dict[str, Answer]) -> None:
+        services = self._services
+        self._mailbox.folder.mkdir(exist_ok=True)
+        self._insist(self._store.flush)
+        self._insist(lambda: self._mailbox.answer(unsent))
+        while not services.stopping.is_set():
+            services.beat()
+            self._take_orders()
+            busy = self._read()
+            self._dirty |= services.outbox.changed
+            full = sum(map(len, self._lines.values())) > _MOST_PENDING_BYTES
+            if self._dirty and (full or self._answers or time.monotonic() >= self._commit_at):
+                self._commit()
+            if not self._dirty:
+                services.observe(self._engine.learner.status)
+            services.ready()
+            if not busy:
+                services.stopping.wait(_POLL_SECONDS)
+        if self._dirty:
+            self._commit()
+        services.outbox.drain(2.0)
+        if services.outbox.changed:
+            self._commit()
+
+    def _take_orders(self) -> None:
+        if reloaded := self._services.reloaded():
+            config, catalog = reloaded
+            self._engine = Engine.restore(catalog, self._engine.snapshot(), refit=True)
+            self.configure(config, catalog)
+            self._dirty = True
+        for name, command in self._mailbox.orders():
+            try:
+                update = self._engine.learner.command(command)
+            except InputError as error:
+                self._answers[name] = Answer(refusal=str(error))
+            else:
+                self._answers[name] = Answer(update.policies)
+                self._note(update)
+            log.info("command", action=command.action, refusal=self._answers[name].refusal)
+            self._dirty = True
+
+    def _read(self) -> bool:
+        """Take in one block of each file, and say whether there was any."""
+        events, labels = self._feeds["events"], self._feeds.get("labels")
+        before, late = events.state.rows, None
+        if (batch := events.read()) and len(batch.events):
+            output = self._engine.feed(batch.events)
+            self._lines[CORRECTED] += batch.corrected(output.parts, self)
+            self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))
+            self._services.scored(output.parts, output.rejects)
+            self._note(output.update)
+        # In a backlog, labels must not run so far ahead that they lapse waiting for their events.
+        if labels and (not batch or labels.state.rows < before) and (late := labels.read()):
+            add_labels(self._engine, late.events)
+            if faults := late.events.faults:
+                log.warning("labels skipped", rows=len(faults), first=faults[min(faults)])
+        if not batch and (now := time.monotonic()) >= self._tick_at:
+            self._tick_at = now + 1
+            self._note(self._engine.learner.tick(time.time_ns() // 1000))
+        for role, feed in self._feeds.items():
+            self._services.lag(role, feed.behind)
+        self._dirty |= bool(batch or late)
+        return bool(batch or late)
+
+    def _note(self, update: Update) -> None:
+        if update.policies or update.alerts or update.timelines:
+            self._lines[POLICIES] += encode_lines(update.policies)
+            self._lines[ALERTS] += encode_lines(update.alerts)
+            self._updates.append(update)
+            self._dirty = True
+
+    def _commit(self) -> None:
+        started = time.monotonic()
+        alerts = [alert for update in self._updates for alert in update.alerts]
+        feeds = {role: feed.state for role, feed in self._feeds.items()}
+        outbox = self._services.outbox.snapshot(adding=alerts)
+        state = pack(*_FORMAT, _Checkpoint(self._engine.snapshot(), outbox, feeds, self._answers))
+        self._insist(lambda: self._store.commit(state, self._lines))
+        self._lines.clear()
+        for update in self._updates:
+            self._services.publish(update)
+        self._insist(self._store.flush)
+        self._insist(lambda: self._mailbox.answer(self._answers))
+        self._updates, self._answers, self._dirty = [], {}, False
+        now = time.monotonic()
+        self._commit_at = now + min(max(_WORK_PER_COMMIT * (now - started), _POLL_SECONDS), 10)
+
+    def _insist(self, write: Callable[[], None]) -> None:
+        """Wait out a full disk. Told to stop meanwhile, leave the rest to the next start."""
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                self._services.beat()
+                self._services.unready(f"cannot write the results: {error.strerror}")
+                if self._services.stopping.wait(1):
+                    raise
