@@ -13,6 +13,8 @@ from priorwatch.stats.sample import Sample
 FIGURES = ("precision", "recall", "f1", "flagged", "cost")
 _SUFFIXES = ("", "_low", "_high")
 _BLOCKS_AT_ONCE = 4096
+_VANISHED = 0.01
+"""Below this multiple of its reference share, a class is left out of means over classes."""
 
 
 class _Conduct(NamedTuple):
@@ -48,6 +50,7 @@ class Outlook:
         if len(self._present) < 2:
             return
         self._rows: Floats = np.bincount(self._group, weights).astype(np.float64)
+        self._floor = _VANISHED * self._rows / self._rows.sum()
         self._shares = weights / self._rows[self._group]
         if len(costs.classes) > 2:
             # Thinning along one score leaves the other scores as noisy as in a small sample.
@@ -113,14 +116,14 @@ class Outlook:
     def _figures(self, bounds: Floats, table: Floats, rates: Floats | None) -> list[Floats]:
         prior, flagged = Interval(*bounds), Measured(*table[:2])
         if rates is not None:
-            figures = expected_macro(prior, rates, self._rows)
+            figures = expected_macro(prior, rates, self._rows, self._floor)
         elif len(self._costs.classes) == 2:
             tpr, fpr = Measured(*table[:2, 1]), Measured(*table[:2, 0])
             figures = expected_binary(Interval(*bounds[:, 1]), tpr, fpr)
         else:
-            positive = self._costs.positives[self._present, None] * 1.0
+            positive = self._costs.positives[self._present, None].astype(np.float64)
             share = expected_mean(prior, Measured(positive, positive * 0)).clipped()
-            tpr, fpr = (_pooled(flagged, prior.value * side) for side in (positive, 1 - positive))
+            tpr, fpr = (flagged.pooled(prior.value * side) for side in (positive, 1 - positive))
             figures = expected_binary(share, tpr, fpr)
         figures["flagged"] = expected_mean(prior, flagged).clipped()
         figures["cost"] = expected_mean(prior, Measured(*table[2:]))
@@ -155,7 +158,7 @@ class Outlook:
         # Left unnormalised: without a threshold, no decision depends on a row's total.
         weights = np.exp(np.array(log_weights) - max(log_weights))
         decisions = costs.decide(scores * weights, self._fields)
-        flagged = Measured.rate(self._mean(costs.flags[decisions] * 1.0), self._rows)
+        flagged = Measured.rate(self._mean(costs.flags[decisions]), self._rows)
         paid = costs.realised(decisions, self._labels, self._fields)
         mean = self._mean(paid)
         cost = Measured.of(mean, self._mean(paid**2) - mean**2, self._rows, self._stakes)
@@ -167,12 +170,5 @@ class Outlook:
                 rates = rates[:, self._present]
         return _Conduct(np.array([*flagged, *cost]), rates)
 
-    def _mean(self, values: Floats) -> Floats:
+    def _mean(self, values: Floats | Bools) -> Floats:
         return np.bincount(self._group, self._shares * values).astype(np.float64, copy=False)
-
-
-def _pooled(rates: Measured, shares: Floats) -> Measured:
-    """One rate for several classes taken together."""
-    total = shares.sum(axis=0)
-    mix = shares / np.where(total > 0, total, np.nan)
-    return Measured((mix * rates.mean).sum(axis=0), np.linalg.norm(mix * rates.margin, axis=0))

@@ -155,7 +155,8 @@ def per_class(hits: Floats, true: Floats, predicted: Floats, beta: float) -> Flo
     """``(4, K)`` precision, recall, F-beta and class balance accuracy; NaN where undefined."""
     blend = (beta**2 * true + predicted) / (1 + beta**2)
     with np.errstate(invalid="ignore"):
-        return hits / np.array([predicted, true, blend, np.maximum(true, predicted)])
+        table: Floats = hits / np.array([predicted, true, blend, np.maximum(true, predicted)])
+    return table
 
 
 def _margins(matrix: ArrayLike) -> tuple[Floats, Floats, Floats]:

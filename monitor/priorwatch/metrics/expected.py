@@ -45,6 +45,12 @@ class Measured(NamedTuple):
         """The share of ``rows`` to which something happened."""
         return cls.of(share, share * (1 - share), rows, 1.0)
 
+    def pooled(self, shares: Floats) -> "Measured":
+        """One mean for several classes, taken together in proportion to ``shares``."""
+        total = shares.sum(axis=0)
+        mix = shares / np.where(total > 0, total, np.nan)
+        return Measured((mix * self.mean).sum(axis=0), np.linalg.norm(mix * self.margin, axis=0))
+
     def interval(self) -> Interval:
         """The mean, less and plus its margin."""
         return Interval(self.mean, self.mean - self.margin, self.mean + self.margin)
@@ -103,38 +109,40 @@ def expected_binary(share: Interval, tpr: Measured, fpr: Measured) -> dict[str, 
         }
 
 
-def expected_macro(prior: Interval, rates: Floats, rows: Floats) -> dict[str, Interval]:
+def expected_macro(
+    prior: Interval, rates: Floats, rows: Floats, floor: Floats | float = 0.0
+) -> dict[str, Interval]:
     """``precision``, ``recall`` and ``f1``, each a plain mean over the classes.
 
     ``prior`` is ``(K, cases)``. ``rates[k, j]`` is the share of class ``k``'s ``rows[k]`` reference
-    rows that were predicted as ``j``.
+    rows that were predicted as ``j``. A class whose prior is not above its ``floor`` is left out
+    of the recall, and of the others too unless it is predicted more often than that.
 
     >>> prior = Interval(*np.full((3, 3, 1), 1 / 3))
     >>> expected_macro(prior, np.eye(3), np.full(3, 100.0))["f1"].value
     array([1.])
     """
-    classes, sizes, hits = len(rates), rows[:, None], rates.diagonal()[:, None]
+    sizes, hits, least = rows[:, None], rates.diagonal()[:, None], np.reshape(floor, (-1, 1))
     predicted = rates.T @ prior.value
+    present, seen = prior.value > least, np.maximum(prior.value, predicted) > least
+    part = seen / np.maximum(seen.sum(axis=0), 1)
 
     def mean_of(gain: float, denominator: Floats) -> Interval:
         """The mean of ``gain * prior * hits / denominator``, by the delta method."""
         inverse = 1 / np.where(denominator > 1e-100, denominator, np.inf)
-        own = gain * prior.value * hits * inverse
+        own = part * gain * prior.value * hits * inverse
         # A reference row earns `credit` if right, and costs the class it is given to `debit`.
-        credit, debit = gain * inverse / classes, own * inverse / classes
+        credit, debit = part * gain * inverse, own * inverse
         effect = credit * hits - rates @ debit
         square = rates @ debit**2 + hits * credit * (credit - 2 * debit)
-        margins = Measured.of(effect, square - effect**2, sizes, credit).margin
-        noise = (np.minimum(prior.value * margins, 1 / classes) ** 2).sum(axis=0)
-        return _linearised(own.mean(axis=0), prior, effect - (gain - 1) * debit, noise).clipped()
+        stake = np.minimum(prior.value * credit, part)
+        variance = prior.value**2 * (square - effect**2)
+        noise = (Measured.of(effect, variance, sizes, stake).margin ** 2).sum(axis=0)
+        return _linearised(own.sum(axis=0), prior, effect - (gain - 1) * debit, noise).clipped()
 
-    each = Measured.rate(hits, sizes)
-    recall = Measured(
-        np.full(predicted.shape[1], hits.mean()), np.sqrt((each.margin**2).sum(axis=0)) / classes
-    )
     return {
         "precision": mean_of(1, predicted),
-        "recall": recall.interval().clipped(),
+        "recall": Measured.rate(hits, sizes).pooled(present.astype(float)).interval().clipped(),
         "f1": mean_of(2, predicted + prior.value),
     }
 

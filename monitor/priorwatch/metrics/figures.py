@@ -25,7 +25,7 @@ class Figures(dict[str, float | None]):
     def put(self, name: str, value: float, reason: str) -> Self:
         """Record ``value``, or ``reason`` if it is not a finite number."""
         if math.isfinite(value):
-            self[name] = float(value)
+            self[name] = value if isinstance(value, int) else float(value)
             self.reasons.pop(name, None)
         else:
             self[name] = None
@@ -80,4 +80,4 @@ def f_measure(precision: float, recall: float, beta: float) -> float:
 def weighted_mean(values: Floats, weights: ArrayLike = 1.0) -> float:
     """The mean of the values that are defined, with their weights rescaled."""
     used = np.where(np.isnan(values), 0.0, weights)
-    return ratio(np.nan_to_num(values) @ used, used.sum())
+    return ratio(float(np.nan_to_num(values) @ used), used.sum())

@@ -53,8 +53,8 @@ class ProbabilityLoss:
         logs = np.log(np.maximum(of_truth, np.finfo(np.float64).eps))
         self._losses += -(logs * weight).sum(), (squares * weight).sum()
         bins = np.searchsorted(_EDGES, stated)
-        for total, values in zip(self._bins, (1, stated, happened), strict=True):
-            total += np.bincount(bins, weight * values, len(total))
+        terms = (weight, weight * stated, weight * happened)
+        self._bins += [np.bincount(bins, term, len(_EDGES) + 1) for term in terms]
         return self
 
     def merge(self, other: "ProbabilityLoss") -> Self:

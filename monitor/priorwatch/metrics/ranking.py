@@ -52,7 +52,7 @@ class Ranking:
         """``roc_auc``, and ``average_precision``: the area under the stepped PR curve."""
         _, fp, tp = self.cuts()
         auc = ratio(float(np.trapezoid(tp, fp)), fp[-1] * tp[-1])
-        average = ratio(np.diff(tp) @ _precision(fp, tp)[1:], tp[-1]) if fp[-1] else math.nan
+        average = ratio(float(np.diff(tp) @ _precision(fp, tp)[1:]), tp[-1]) if fp[-1] else math.nan
         return Figures().put("roc_auc", auc, ONE_CLASS).put("average_precision", average, ONE_CLASS)
 
     def curves(self) -> dict[str, Curve]:

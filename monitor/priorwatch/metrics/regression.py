@@ -91,8 +91,8 @@ class Extremes:
         huge, both = "the errors are too large to square", "it needs extreme and ordinary values"
         return (
             Figures()
-            .put("events", sums["events"], NO_ROWS)
-            .put("forecast_events", sums["alarms"], NO_ROWS)
+            .put("events", int(sums["events"]), NO_ROWS)
+            .put("forecast_events", int(sums["alarms"]), NO_ROWS)
             .put(
                 "rmse",
                 math.sqrt(ratio(sums["squares"], sums["rows"])),

@@ -57,7 +57,9 @@ class Tally:
         counts = np.bincount(kinds)
         seen = np.flatnonzero(counts)
         groups, labels, *decided = np.unravel_index(seen, (len(self.lines), *shape))
-        self._enter(groups, Outcomes(labels - 1, decided, labels * 0, {}), counts[seen] * 1.0)
+        self._enter(
+            groups, Outcomes(labels - 1, decided, labels * 0, {}), counts[seen].astype(float)
+        )
 
     def _enter(self, groups: Ints, outcomes: Outcomes, counts: Floats) -> None:
         flat, starts = self.lines.ravel(), groups * self.lines.shape[1]
@@ -89,7 +91,8 @@ class Tally:
 
     def figures(self, line: Floats) -> dict[str, Figures]:
         """Each rule's flagged share of all rows, and its cost and metrics on the labelled ones."""
-        true = np.bincount(self._side_of_class, line[1 : 1 + self._classes], self._sides) * 1.0
+        true = np.zeros(self._sides)
+        np.add.at(true, self._side_of_class, line[1 : 1 + self._classes])
         rules = {}
         for rule, (flagged, _, paid, *rest) in zip(RULES, self._by_rule(line), strict=True):
             hits, predicted = np.reshape(rest, (2, -1))

@@ -1,0 +1,135 @@
+"""``priorwatch evaluate``: measure a classifier, or a forecast of rare extremes, on a log."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from priorwatch.cli.options import (
+    COSTS,
+    INPUT,
+    REFERENCE,
+    add_logs,
+    add_options,
+    config_from,
+)
+from priorwatch.cli.printing import say, table, warn
+from priorwatch.errors import InputError
+from priorwatch.runtime.evaluate import Evaluation, evaluate
+from priorwatch.settings.evaluate import EvaluateOptions
+
+_OPTIONS = {
+    "classification": {
+        "threshold": ("P", "flag from this probability (default: 0.5, or as the costs say)"),
+        "negatives_kept": ("SHARE", "repair a model trained with this share of its negatives"),
+        "relevance": ("HOW", "weigh classes: prevalence, a=1,b=0.5,*=0.1, c<b<a or c<a,c<b"),
+    },
+    "regression": {
+        "y_true": ("COLUMN", "the true value (default: y_true)"),
+        "y_pred": ("COLUMN", "its forecast (default: y_pred)"),
+        "control_points": (
+            "POINTS",
+            "value:relevance[:slope], as in --control-points=-5:1,0:0,4:1",
+        ),
+        "tails": ("TAILS", "without points, the box plot's relevant tails: both, high or low"),
+        "whisker": ("IQRS", "the box plot's whisker length (default: 1.5)"),
+        "event_relevance": ("LEVEL", "the relevance from which a value is extreme (default: 0.8)"),
+        "miss_weight": ("SHARE", "the weight of misses against false alarms (default: 0.5)"),
+        "error_tolerance": (
+            "ERROR",
+            "the error that makes a forecast worthless (default: derived)",
+        ),
+    },
+}
+_OWN_SCORES = ("calibrated", "corrected")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add_logs(parser)
+    parser.add_argument("--json", action="store_true", help="print one flat JSON object")
+    parser.add_argument("--curves", action="store_true", help="JSON, with the curves' points added")
+    parser.add_argument("--beta", default=1.0, help="recall's weight in F-beta (default: 1)")
+    parser.add_argument("--model", metavar="NAME", help="only the rows of this model")
+    parser.add_argument(
+        "--regression", action="store_true", help="evaluate y_true and y_pred, even beside scores"
+    )
+    for task, options in _OPTIONS.items():
+        group = parser.add_argument_group(task)
+        for name, (placeholder, text) in options.items():
+            group.add_argument(_flag(name), metavar=placeholder, help=text)
+    add_options(parser, REFERENCE, COSTS, INPUT)
+
+
+def run(args: Namespace) -> int:
+    """Evaluate the logs, and print a table or JSON."""
+    options, flags = _options(args), vars(args)
+    stage = flags["input.score"] in _OWN_SCORES and not args.reference
+    if stage:
+        # These columns come from replay: always probabilities, one for each of many classes.
+        flags["input.class_prefix"] = flags["input.class_prefix"] or f"{flags['input.score']}_"
+        flags["input.scale"] = flags["input.scale"] or "probability"
+    config = config_from(args)
+    if stage:
+        # The configured reference describes the raw scores, not these.
+        unset = {"reference": None, "training_prior": None}
+        models = {name: own.model_copy(update=unset) for name, own in config.models.items()}
+        config = config.model_copy(update={**unset, "models": models})
+    elif flags["input.score"] == "corrected":
+        raise InputError("--reference describes raw scores; leave it out with --score corrected")
+    result = evaluate(args.logs, config, options)
+    warn(result.warnings)
+    if args.json or args.curves:
+        curves = {name: curve.plain() for name, curve in result.curves.items()}
+        print(json.dumps({**result.flat(), **({"curves": curves} if args.curves else {})}))
+    else:
+        say(*_lines(result))
+    return 0
+
+
+def _flag(name: object) -> str:
+    return f"--{name}".replace("_", "-")
+
+
+def _options(args: Namespace) -> EvaluateOptions:
+    given: dict[str, Any] = {"regression": {}} if args.regression else {}
+    for task, names in _OPTIONS.items():
+        if chosen := {name: value for name in names if (value := getattr(args, name)) is not None}:
+            given[task] = chosen
+    try:
+        return EvaluateOptions(beta=args.beta, model=args.model, **given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{_flag(first['loc'][:2][-1])}: {reason}") from None
+
+
+def _lines(result: Evaluation) -> Iterator[str]:
+    figures, rows = result.figures, []
+    for name, value in result.facts.items():
+        rows.append((name, value if isinstance(value, str) else _number(value), ""))
+    # An interval goes on its figure's line.
+    ends = {name: _ends(name) for name in figures if set(_ends(name)) <= figures.keys()}
+    folded = {end for pair in ends.values() for end in pair}
+    for name, figure in figures.items():
+        note = figures.reasons.get(name, "")
+        if name in ends and figure is not None:
+            note = "({} to {})".format(*(_number(figures[end]) for end in ends[name]))
+        if name not in folded:
+            rows.append((name, _number(figure), note))
+    for line, row in zip(table([row[:2] for row in rows]), rows, strict=True):
+        yield f"{line}  {row[2]}".rstrip()
+
+
+def _ends(name: str) -> tuple[str, str]:
+    if name.startswith("estimate_"):
+        return name.replace("estimate", "low", 1), name.replace("estimate", "high", 1)
+    return f"{name}_low", f"{name}_high"
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"

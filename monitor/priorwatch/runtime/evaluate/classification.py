@@ -1,0 +1,213 @@
+"""Evaluates a classifier's scores: settles the classes and costs, then grades each batch."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from priorwatch import costs, metrics
+from priorwatch.arrays import Floats, Ints
+from priorwatch.config import Config
+from priorwatch.costs import CostMatrix
+from priorwatch.engine.batch import BatchEstimator
+from priorwatch.engine.classes import Classes
+from priorwatch.engine.events import Events
+from priorwatch.engine.fitting import _classes as infer_classes
+from priorwatch.engine.inputs import probabilities
+from priorwatch.engine.keys import DEFAULT_MODEL
+from priorwatch.errors import InputError
+from priorwatch.runtime.evaluate.grading import Grading
+from priorwatch.runtime.evaluate.label_free import label_free
+from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
+from priorwatch.runtime.logfile import Chunk, named_columns
+from priorwatch.runtime.reference import cost_tables, load_catalog
+from priorwatch.settings.evaluate import ClassificationOptions, EvaluateOptions
+from priorwatch.stats.correction import two_columns
+
+Batch = tuple[Events, Ints]
+
+
+def evaluate_classifier(
+    chunks: Iterable[Chunk], config: Config, options: EvaluateOptions
+) -> Evaluation:
+    """Figures from the labels, and with a reference also those that need none."""
+    wanted = options.classification or ClassificationOptions()
+    referenced = bool(config.reference or config.training_prior) or any(
+        own.reference or own.training_prior for own in config.models.values()
+    )
+    needs = ["score", *named_columns(config.input, "model", "version", "segment")]
+    selection, warnings = Selection(options.model), list[str]()
+    log = requiring(chunks, needs if referenced else [*needs, "label"], ())
+    batches: Iterator[Batch] = ((events, selection.rows(events)) for events in log)
+    batches = (batch for batch in batches if len(batch[1]))
+    if (first := next(batches, None)) is None:
+        raise selection.nothing()
+    batches, key = chain([first], batches), next(iter(selection.models), DEFAULT_MODEL)
+
+    model = estimator = None
+    if referenced:
+        catalog = load_catalog(config, first[0])
+        if key == DEFAULT_MODEL and len(catalog.models) == 1:
+            [key] = catalog.models
+        if (model := catalog.find(key)) is None:
+            raise InputError(f"the model {key!r} has no baseline; --model picks another")
+        classes, scale, estimator = (
+            model.baseline.classes,
+            model.baseline.scale,
+            BatchEstimator(catalog),
+        )
+        warnings += model.baseline.warnings
+    else:
+        (classes, batches), scale = _settle_classes(batches, config, warnings), config.input.scale
+    matrices = {
+        segment: costs.build(settings, classes.names)
+        for segment, (_, settings) in cost_tables(config, key).items()
+    }
+    _check(wanted, matrices)
+    fields = list(dict.fromkeys(name for each in matrices.values() for name in each.fields))
+
+    grading, strangers = Grading(matrices[None], wanted.threshold), Counter[str]()
+    for events, rows in batches:
+        if len(selection.models) > 1 and (referenced or config.models):
+            raise InputError(f"--model must pick one of the models: {', '.join(selection.models)}")
+        rows = selection.finite(events, rows, fields)
+        posterior, refused = probabilities(events, rows, classes, scale)
+        selection.reject(refused)
+        rows = np.setdiff1d(rows, list(refused), assume_unique=True) if refused else rows
+        if wanted.negatives_kept:
+            posterior = two_columns(
+                costs.repair_undersampling(posterior[:, 1], wanted.negatives_kept)
+            )
+        labels = _labels(events, rows, classes, strangers)
+        for matrix, own in _by_costs(events, rows, matrices):
+            values = {name: events.fields[name][rows[own]] for name in matrix.fields}
+            grading.add(matrix, posterior[own], labels[own], values)
+        if estimator:
+            estimator.add(events)
+
+    counts = grading.confusion.matrix.sum(axis=1)
+    facts = selection.facts(grading.rows) | {"labelled": int(counts.sum()), "classes": len(classes)}
+    warnings += selection.warnings() + _stranger_warnings(strangers, int(counts.sum()), classes)
+    if not counts.any() and not referenced:
+        raise InputError("no row has a label; give --reference for the figures that need none")
+    if len(classes) == 2:
+        facts["positive"] = classes.names[1]
+    threshold = wanted.threshold
+    if threshold is None and len(matrices) == 1:
+        threshold = matrices[None].threshold
+    facts |= {"beta": options.beta} | ({} if threshold is None else {"threshold": threshold})
+    relevance = None
+    if wanted.relevance:
+        relevance = _relevance(wanted.relevance, classes, model.baseline.prior if model else counts)
+    figures = grading.figures(options.beta, threshold, relevance)
+    if estimator and model:
+        if threshold is not None and wanted.negatives_kept:
+            threshold = float(costs.repair_undersampling(threshold, 1 / wanted.negatives_kept))
+        figures.include(label_free(estimator, model, threshold))
+    return Evaluation("classification", facts, figures, grading.curves(), warnings)
+
+
+def _settle_classes(
+    batches: Iterator[Batch], config: Config, warnings: list[str]
+) -> tuple[Classes, Iterator[Batch]]:
+    """Read on until the classes are known. Returns them, with the batches from the start."""
+    held: list[Batch] = []
+    seen: Counter[str] = Counter()
+    positive, named = config.input.positive, "score" in named_columns(config.input, "score")
+    for events, rows in batches:
+        if named and events.score is not None:
+            events = replace(events, class_scores=None, class_names=())
+        held.append((events, rows))
+        if len(events.class_names) > 1:
+            return infer_classes(events, rows, positive, None, warnings), chain(held, batches)
+        if events.label is not None:
+            codes, counts = np.unique(events.label.codes[rows], return_counts=True)
+            found = zip(codes.tolist(), counts.tolist(), strict=True)
+            seen.update({events.label.names[code]: count for code, count in found if code >= 0})
+        if len(pair := _pair(seen, positive)) == 2:
+            return Classes.infer(pair, [], positive), chain(held, batches)
+    pair = _pair(seen, positive)
+    usual = Classes.infer([], [], positive)
+    if not seen or (pair and usual.index(pair[0]) >= 0):
+        return usual, iter(held)
+    if pair and positive:
+        # A log of negatives alone is sound, unless the positive class was misspelt.
+        warnings.append(f"no label is {positive!r}; every row counts as negative")
+        return Classes.infer([*pair, positive], [], positive), iter(held)
+    listed = ", ".join(repr(name[:40]) for name, _ in seen.most_common(5))
+    raise InputError(f"the labels are {listed}; name the class of the score with --positive")
+
+
+def _pair(seen: Counter[str], positive: str | None) -> list[str]:
+    """The commonest spelling of each of the two classes, among the labels so far."""
+    usual, spelling = Classes.infer([], [], positive), dict[bool, str]()
+    for name, _ in seen.most_common():
+        # Once the positive class is named, the other may be called anything.
+        if positive or usual.index(name) >= 0:
+            spelling.setdefault(usual.index(name) == 1, name)
+    return list(spelling.values())
+
+
+def _check(wanted: ClassificationOptions, matrices: dict[str | None, CostMatrix]) -> None:
+    matrix = matrices[None]
+    if any(each.actions != matrix.actions for each in matrices.values()):
+        raise InputError("a segment's costs must have the same actions as its model's")
+    if wanted.threshold is not None and matrix.constant.shape != (2, 2):
+        raise InputError("--threshold needs two classes and two actions")
+    if wanted.negatives_kept and len(matrix.classes) != 2:
+        raise InputError("--negatives-kept needs two classes")
+    if wanted.relevance and not matrix.predicts_classes:
+        raise InputError("--relevance needs decisions that are classes, not named actions")
+
+
+def _labels(events: Events, rows: Ints, classes: Classes, strangers: Counter[str]) -> Ints:
+    if events.label is None:
+        return np.full(len(rows), -1)
+    labels, codes = classes.bind(events.label)[rows], events.label.codes[rows]
+    for code in codes[(labels < 0) & (codes >= 0)].tolist():
+        name = events.label.names[code][:40]
+        strangers[name if name in strangers or len(strangers) < 100 else "..."] += 1
+    return labels
+
+
+def _stranger_warnings(strangers: Counter[str], labelled: int, classes: Classes) -> list[str]:
+    """A few labels that name no class are slips; many mean that the classes are wrong."""
+    if not strangers:
+        return []
+    listed = ", ".join(repr(name) for name, _ in strangers.most_common(5))
+    known = ", ".join(map(repr, classes.names[:10]))
+    found = f"{strangers.total():,} of the labels ({listed}) are none of the classes ({known})"
+    if strangers.total() > labelled / 4:
+        raise InputError(f"{found}; more than two classes need one p_<class> column each")
+    return [f"{found}; those rows count as unlabelled"]
+
+
+def _by_costs(
+    events: Events, rows: Ints, matrices: dict[str | None, CostMatrix]
+) -> Iterator[tuple[CostMatrix, slice | Ints]]:
+    """Each matrix, with the places among ``rows`` that it is for."""
+    if len(matrices) == 1 or events.segment is None:
+        yield matrices[None], slice(None)
+        return
+    place = {segment: index for index, segment in enumerate(matrices)}
+    kinds = events.segment.lookup([place.get(name, 0) for name in events.segment.names], 0)[rows]
+    for index, matrix in enumerate(matrices.values()):
+        yield matrix, np.flatnonzero(kinds == index)
+
+
+def _relevance(text: str, classes: Classes, counts: Floats) -> Floats:
+    if text == "prevalence":
+        return metrics.relevance_from_prevalence(counts)
+    items = [item.strip() for item in text.split(",")]
+    if all("<" in item for item in items):
+        chains = [[name.strip() for name in item.split("<")] for item in items]
+        return metrics.relevance_from_order(classes.names, chains)
+    try:
+        given = {name.strip(): float(value) for name, value in (i.rsplit("=", 1) for i in items)}
+    except ValueError:
+        raise InputError(
+            "--relevance takes prevalence, values such as a=1,b=0.5, or an order such as c<b<a"
+        ) from None
+    return metrics.relevance_from_names(classes.names, given)

@@ -1,0 +1,56 @@
+"""Evaluates numeric forecasts on their rare extremes."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from priorwatch.arrays import Floats
+from priorwatch.config import Config
+from priorwatch.metrics import Extremes, Relevance, UtilitySurface
+from priorwatch.runtime.columns import Decoder
+from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
+from priorwatch.runtime.logfile import Chunk, read_logs
+from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
+
+_ROWS_AT_ONCE = 2**17
+
+
+def evaluate_forecasts(
+    chunks: Iterable[Chunk], config: Config, options: EvaluateOptions
+) -> Evaluation:
+    """The box plot is the reference's if there is one, so that logs can be compared."""
+    wanted = options.regression or RegressionOptions()
+    selection = Selection(options.model)
+    y, forecast = _read(chunks, selection, (wanted.y_true, wanted.y_pred))
+    facts = selection.facts(len(y))
+    if wanted.control_points:
+        relevance = Relevance(wanted.control_points)
+    else:
+        usual = y
+        if config.reference:
+            decoder = Decoder(config.input.model_copy(update={"time": ""}), [wanted.y_true])
+            reference = read_logs([config.reference], decoder, needs=())
+            [usual] = _read(reference, Selection(None), (wanted.y_true,))
+        relevance = Relevance.from_boxplot(usual, wanted.tails, wanted.whisker)
+
+    surface = UtilitySurface(relevance, wanted.miss_weight, wanted.error_tolerance)
+    extremes = Extremes(surface, wanted.event_relevance)
+    for start in range(0, len(y), _ROWS_AT_ONCE):
+        extremes.add(y[start : start + _ROWS_AT_ONCE], forecast[start : start + _ROWS_AT_ONCE])
+    points = zip(relevance.values, relevance.levels, strict=True)
+    facts["control_points"] = ",".join(f"{value:.10g}:{level:g}" for value, level in points)
+    facts |= {"event_relevance": wanted.event_relevance, "beta": options.beta}
+    warnings = selection.warnings()
+    if not relevance.levels.any():
+        warnings.append("no value is relevant: the box plot has no outliers; give --control-points")
+    curves = {name: curve.thinned() for name, curve in extremes.curves().items()}
+    return Evaluation("regression", facts, extremes.figures(options.beta), curves, warnings)
+
+
+def _read(chunks: Iterable[Chunk], selection: Selection, names: tuple[str, ...]) -> Floats:
+    """``(columns, n)``: a box plot needs every value before the first can be judged."""
+    parts = [np.empty((len(names), 0))]
+    for events in requiring(chunks, (), names):
+        rows = selection.finite(events, selection.rows(events), names)
+        parts.append(np.array([events.fields[name][rows] for name in names]))
+    return np.concatenate(parts, axis=1)
