@@ -162,6 +162,7 @@ def test_other_fields_pass_through_unchanged(small, tmp_path):
         ("id,risk\n1,0.5", (), "no column 'score' and no p_<class> columns; name it with --score"),
         ("id,risk\n1,0.5", (), "Found: 'id', 'risk'"),
         ("score\n0.5", ("--segment", "region"), "no column 'region'"),
+        ("score,region\n0.5,a", ("--segment", "region"), "the reference has no segments"),
         ("score\n0.5", ("--label-delay", "10"), "no column 'label'"),
         ("score,label\n0.5,1", ("--label-delay", "2h"), "no column 'ts'"),
         ("score\n0.5", ("--cost-fn", "amount"), "no column 'amount'"),
@@ -193,7 +194,7 @@ def test_an_input_is_never_overwritten(small):
 
 
 def test_a_log_with_no_good_row_is_an_error_that_names_the_reason(small, tmp_path):
-    (tmp_path / "log.csv").write_text("score\n12\n55\n")
+    (tmp_path / "log.csv").write_text("score\n" + "12\n55\n" * 200)
     assert "--scale" in replay(small, tmp_path, tmp_path / "log.csv", status=2).err
 
 
@@ -219,6 +220,23 @@ def test_a_label_file_longer_than_the_horizon_acts_like_the_logs_own(small, tmp_
         for folder in (tmp_path / "own", tmp_path / "joined", small / "expected")
     )
     assert abs(joined - own).max() < 1e-5 < 1e-2 < abs(without - own).max()
+
+
+@pytest.mark.parametrize(
+    "amounts", [("1.234,5", "2,25 €", "1.000"), ('"1,234.5"', "$2.25", '"1,000"')]
+)
+def test_amounts_are_read_with_the_files_own_marks(small, tmp_path, amounts):
+    (tmp_path / "log.csv").write_text("score;amount\n" + "".join(f"0.5;{a}\n" for a in amounts))
+    replay(small, tmp_path, tmp_path / "log.csv", "--cost-fn", "amount")
+    assert read(tmp_path / "scores.parquet")["amount"].to_pylist() == [1234.5, 2.25, 1000]
+
+
+def test_a_reversed_log_and_labels_of_no_class_are_warned_of(small, tmp_path):
+    rows = "".join(f"{1_700_000_000 - n},0.5,{'maybe' if n < 3 else ''}\n" for n in range(50))
+    (tmp_path / "log.csv").write_text(f"ts,score,label\n{rows}")
+    run = replay(small, tmp_path, tmp_path / "log.csv")
+    assert "oldest first" in run.err
+    assert "3 labels name no class" in run.err
 
 
 def test_shadow_mode_applies_nothing(small, tmp_path):

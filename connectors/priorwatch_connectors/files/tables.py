@@ -123,6 +123,8 @@ def _narrowest(text: pa.Array) -> tuple[pa.DataType, pa.Array]:
 
 
 def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
     try:
         return column.cast(kind)
     except pa.ArrowException:

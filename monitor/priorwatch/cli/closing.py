@@ -15,7 +15,7 @@ MOST = 5
 _STATES = {
     "too_little_data": "too little data to tell",
     "stable": "no shift now",
-    "unreliable": "unreliable: the scores changed in a way that a prior shift does not explain",
+    "unreliable": "the scores moved in a way that no prior explains, so the estimate is unreliable",
     "too_weak": "this model is too weak to reveal its priors, so it is left alone",
 }
 
@@ -24,6 +24,7 @@ def close(summary: Record, lines: list[str], out: str) -> None:
     """Print the counts, ``lines`` and where the results are. A log with no good row is an error."""
     for name, model in list(summary["models"].items())[:MOST]:
         warn(_titled(summary, name) + message for message in model["warnings"])
+    warn(summary["warnings"])
     reasons, examples = summary["rejected_by_reason"], summary["rejected_examples"]
     if reasons and not summary["rows"]:
         raise InputError(
@@ -77,6 +78,8 @@ def _interval(record: Record, name: str) -> str:
 def _moves(status: Record) -> list[str]:
     if not status["rows"]:
         return ["no rows"]
+    if status["state"] not in ("stable", "shifted"):
+        return [_STATES[status["state"]]]
     lines = [
         f"class {name}: {percent(status['reference'][name])} -> "
         f"{percent(status['estimate'][name])} ({_interval(status, name)})"
@@ -102,8 +105,12 @@ def _effects(model: Record) -> Iterator[str]:
     costs = model["costs"] or {}
     if len(model["reference"]) == 2 and costs.get("flagged_end") is not None:
         yield f"flagged {percent(costs['flagged_start'])} -> {percent(costs['flagged_end'])}"
-    if costs.get("cost_change") is not None:
-        yield f"cost {costs['cost_change']:+.0%}"
+    yield from _cost(model)
+
+
+def _cost(model: Record) -> Iterator[str]:
+    if (change := (model["costs"] or {}).get("cost_change")) is not None:
+        yield f"cost {change:+.0%}" if round(change, 2) else "cost unchanged"
 
 
 def estimate_lines(summary: Record) -> list[str]:
@@ -125,8 +132,7 @@ def estimate_lines(summary: Record) -> list[str]:
         verdict += ["EM did not converge"] * (not model["converged"])
         if model["raw_threshold"] is not None:
             verdict.append(f"raw threshold {model['raw_threshold']:.4g}")
-        if (change := (model["costs"] or {}).get("cost_change")) is not None:
-            verdict.append(f"cost {change:+.0%}")
+        verdict += _cost(model)
         lines += [_titled(summary, name) + "; ".join(verdict), *table(rows)]
         if len(classes) > 20:
             lines.append(f"  and {len(classes) - 20:,} classes that moved less")

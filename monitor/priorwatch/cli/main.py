@@ -1,6 +1,7 @@
 """The entry point. It imports only the chosen command, so that ``--help`` is instant."""
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -54,6 +55,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 def _set_up_process() -> None:
     # The matrices here are small: BLAS threads would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and batches of events make many objects and few cycles.
+    gc.set_threshold(100_000)
     # Unwind as for Ctrl-C, so that unfinished results are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):

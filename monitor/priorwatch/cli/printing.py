@@ -1,6 +1,5 @@
 """Plain lines and tables for a terminal."""
 
-import math
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -31,7 +30,7 @@ def percent(share: float | None) -> str:
     """
     if share is None:
         return "-"
-    return f"{share:.{-math.floor(math.log10(share)) - 1 if 1e-6 <= share < 0.01 else 1}%}"
+    return f"{100 * share:.2g}%" if 1e-6 <= share < 0.00995 else f"{share:.1%}"
 
 
 def count(number: float, noun: str) -> str:

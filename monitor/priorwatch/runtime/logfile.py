@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorwatch.engine.events import Events
 from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder, find
-from priorwatch.runtime.numbers import as_text, is_numeric
+from priorwatch.runtime.numbers import as_text
 from priorwatch.runtime.times import date_order
 from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.rows import Rows
@@ -92,15 +93,22 @@ def fit_decoder(decoder: Decoder, rows: Rows, needs: Collection[str] = ("score",
         for name in decoder.fields if key == "fields" else [getattr(settings, key)]:
             if find(name, columns) is None and not (key == "score" and len(scores) > 1):
                 raise InputError(_missing(key, name, settings.class_prefix, list(columns)))
-    if settings.decimal is None and (sample := score or next(iter(scores), None)):
-        marks = {".": 0, ",": 0}
-        if not is_numeric(columns[sample]):
-            text = as_text(columns[sample][:1000])
-            marks = {mark: pc.sum(pc.count_substring(text, mark)).as_py() or 0 for mark in marks}
-        settings = settings.model_copy(update={"decimal": max(marks, key=marks.__getitem__)})
+    if settings.decimal is None:
+        amounts = [columns[found] for name in decoder.fields if (found := find(name, columns))]
+        # 1,234 is no evidence in an amount, where the comma may group thousands.
+        commas = any(_mostly(columns[name], ",") for name in ([score] if score else scores[:2]))
+        commas |= any(_mostly(column, r",(\d\d?|\d{4,})\D*$") for column in amounts)
+        settings = settings.model_copy(update={"decimal": "," if commas else "."})
     if time := find(settings.time, columns):
         settings = settings.model_copy(update={"date_order": date_order(columns[time], settings)})
     return Decoder(settings, decoder.fields, ids=decoder.ids)
+
+
+def _mostly(column: pa.Array, pattern: str) -> bool:
+    """Whether most of the first numbers that are written with a mark match ``pattern``."""
+    text = as_text(column[:1000])
+    marked, matched = (pc.match_substring_regex(text, p).true_count for p in ("[.,]", pattern))
+    return bool(2 * matched > marked)
 
 
 def _missing(key: str, name: str, prefix: str, found: list[str]) -> str:

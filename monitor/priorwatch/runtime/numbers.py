@@ -31,7 +31,7 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_floats(column: pa.Array, decimal: str | None = None, *, amounts: bool = False) -> Floats:
-    """Read numbers; NaN where there is none. Only ``amounts`` may have their thousands grouped.
+    """Read numbers; NaN where there is none. Only ``amounts`` may have a currency or groups.
 
     >>> as_floats(pa.array(["1.234,5", " 0,25", "n/a"]), ",", amounts=True).tolist()
     [1234.5, 0.25, nan]
@@ -46,6 +46,7 @@ def as_floats(column: pa.Array, decimal: str | None = None, *, amounts: bool = F
     text = pc.replace_substring(as_text(column), "\N{MINUS SIGN}", "-")
     mark, group = (",", ".") if decimal == "," else (".", ",")
     if amounts:
+        text = pc.utf8_trim(text, f"$€£¥{_SPACES}")
         grouping = f"[{group}{_SPACES}]"
         grouped = rf"^[+-]?[1-9]\d{{0,2}}({grouping}\d{{3}})+([{mark}]\d*)?$"
         bare = pc.replace_substring_regex(text, grouping, "")

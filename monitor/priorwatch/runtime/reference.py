@@ -32,6 +32,13 @@ def load_catalog(config: Config, log: Events | None = None) -> Catalog:
                 raise InputError(f"{place}: {error}") from None
         by_segment = {name: matrix for name, matrix in matrices.items() if name is not None}
         models.append(Model(key, baseline, matrices[None], own.limits or config.limits, by_segment))
+    if config.input.segment and not any(model.baseline.segments for model in models):
+        raise InputError(
+            f"the reference has no segments; make it from a log with the column "
+            f"{config.input.segment!r}, giving --segment to fit as well"
+        )
+    if not config.input.segment and any(model.segment_costs for model in models):
+        raise InputError("some segments have costs of their own, but input.segment is not set")
     return Catalog(models, config.monitor, config.labels)
 
 

@@ -10,8 +10,10 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from priorwatch.arrays import Ints
 from priorwatch.config import Config
 from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Policy, Status, Update
 from priorwatch.errors import InputError
@@ -21,6 +23,7 @@ from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import Chunk, named_columns, read_logs
 from priorwatch.runtime.outputs import timeline_columns
 from priorwatch.runtime.reference import cost_fields, load_catalog
+from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.tables import TableWriter
 
 FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
@@ -36,10 +39,8 @@ class Replayed(NamedTuple):
     backtest: Backtest
 
 
-def open_logs(
-    logs: Sequence[str], config: Config, copies: dict[str, str] | None = None
-) -> Iterator[Chunk]:
-    """Read logs, which must have every column that the configuration relies on."""
+def needed_columns(config: Config) -> list[str]:
+    """The ``[input]`` settings whose columns the configuration relies on."""
     needs = ["score", *named_columns(config.input, "time", "id", "model", "version", "segment")]
     if config.labels.file:
         needs.append("id")
@@ -47,10 +48,22 @@ def open_logs(
         needs.append("label")
     if not isinstance(config.labels.delay, int | None):
         needs.append("time")
-    if not config.models:
-        needs.append("fields")
+    return needs if config.models else [*needs, "fields"]
+
+
+def label_decoder(settings: InputSettings) -> Decoder:
+    """Reads late labels: only their ids, classes and times."""
+    unread = dict.fromkeys(("score", "class_prefix", "model", "version", "segment"), "")
+    return Decoder(settings.model_copy(update=unread), ids=True)
+
+
+def open_logs(
+    logs: Sequence[str], config: Config, copies: dict[str, str] | None = None
+) -> Iterator[Chunk]:
+    """Read logs as the configuration describes them."""
     decoder = Decoder(config.input, cost_fields(config), ids=bool(config.labels.file))
-    return read_logs(logs, decoder, needs, copies, _stride(config) if config.labels.file else None)
+    stride = _stride(config) if config.labels.file else None
+    return read_logs(logs, decoder, needed_columns(config), copies, stride)
 
 
 def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[Chunk]]:
@@ -85,6 +98,25 @@ class _Journal:
                 del self.incidents[next(iter(self.incidents))]
 
 
+class _Order:
+    """Notices a log that was exported newest first, or shuffled."""
+
+    def __init__(self) -> None:
+        self._last = np.arange(0)
+        self._back = self._forward = 0
+
+    def add(self, ts: Ints | None) -> None:
+        if ts is not None:
+            times = np.concatenate([self._last, ts[ts != NO_TIME]])
+            self._back += int(np.count_nonzero(times[1:] < times[:-1]))
+            self._forward += int(np.count_nonzero(times[1:] > times[:-1]))
+            self._last = times[-1:]
+
+    def warnings(self) -> list[str]:
+        message = "the times often run backwards, and rows are taken in the order of the file; "
+        return [message + "sort it oldest first"] * (self._back > 10 + self._forward * 0.9)
+
+
 def replay(
     logs: Sequence[str],
     config: Config,
@@ -102,8 +134,9 @@ def replay(
         (folder / "policies.jsonl").open("wb") as policies,
         (folder / "alerts.jsonl").open("wb") as alerts,
     ):
-        journal = _Journal(timeline, policies, alerts)
+        journal, order = _Journal(timeline, policies, alerts), _Order()
         for chunk in chunks:
+            order.add(chunk.events.ts)
             output = engine.feed(chunk.events)
             rows.add(chunk, output.parts, output.rejects)
             journal.add(output.update)
@@ -113,6 +146,7 @@ def replay(
         if not journal.blocks:
             timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
     summary = rows.summary(_records(engine.learner.status(), journal.first))
+    summary["warnings"] += order.warnings()
     summary["incidents_by_kind"] = dict(sorted(journal.opened.items()))
     summary["incidents"] = msgspec.to_builtins(list(journal.incidents.values()))
     results.write_summary(summary, folder)
@@ -131,10 +165,8 @@ def _with_labels(
 
     They are read at fixed rows of the log, so the size of a batch cannot matter.
     """
-    unread = dict.fromkeys(("score", "class_prefix", "model", "version", "segment"), "")
-    decoder = Decoder(config.input.model_copy(update=unread), ids=True)
     stride, rows, read = _stride(config), 0, 0
-    labels = read_logs([path], decoder, ("id", "label"), stride=stride)
+    labels = read_logs([path], label_decoder(config.input), ("id", "label"), stride=stride)
     for chunk in chunks:
         for batch in labels if len(chunk.rows) and not rows % stride else ():
             _add_labels(engine, batch)

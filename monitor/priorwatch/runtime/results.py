@@ -33,7 +33,7 @@ class Results:
         self.backtest = Backtest(catalog)
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
-        self._read = 0
+        self._read = self._strange_labels = 0
         self._last: Chunk | None = None
 
     def add(self, chunk: Chunk, parts: list[Scored], rejects: Mapping[int, str]) -> None:
@@ -49,6 +49,9 @@ class Results:
                 reason = "other"
             self._reasons[reason] += 1
             self._examples.setdefault(reason, rejects[row])
+        if (label := chunk.events.label) is not None:
+            for part in parts:
+                self._strange_labels += int((label.codes[part.rows[part.labels < 0]] >= 0).sum())
         self._read += len(chunk.rows)
         self._last = chunk
 
@@ -68,12 +71,14 @@ class Results:
             record["costs"] = backtest.get(record["model"])
         largest = max(models, key=lambda record: record["rows"], default={})
         rejected = self._reasons.total()
+        strange = f"{self._strange_labels:,} labels name no class of their model, and are ignored"
         return {
             "read": self._read,
             "rows": self._read - rejected,
             "rejected": rejected,
             "rejected_by_reason": dict(self._reasons.most_common()),
             "rejected_examples": self._examples,
+            "warnings": [strange] if self._strange_labels else [],
             "model": largest.get("model"),
             **{key: largest.get(key) for key in ("estimate", "low", "high", "applied")},
             **{key: largest.get(key) for key in ("threshold", "raw_threshold")},

@@ -58,7 +58,7 @@ class InputSettings(Section):
     positive: ClassName | None = None
     """The label of the class whose probability the score is."""
     decimal: Literal[".", ","] | None = None
-    """Unset: as the scores at the top of a file have it."""
+    """Unset: as the numbers at the top of a file have it."""
     date_order: Literal["day-first", "month-first"] | None = None
     """How to read 01/02/2024. Unset: as the dates at the top of a file prove it."""
     time_format: Annotated[str, AfterValidator(_time_format)] | None = None

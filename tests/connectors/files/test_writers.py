@@ -19,6 +19,7 @@ def written(path, values, size, untyped=()):
 @pytest.mark.parametrize(
     "given, kept",
     [
+        ([None, None], [None, None]),
         (["1", None, "-20"], [1, None, -20]),
         (["1", "2", "007"], ["1", "2", "007"]),
         (["1", "2.5", "1e-05"], [1.0, 2.5, 1e-05]),
