@@ -105,6 +105,10 @@ def test_an_exact_column_name_wins_and_classes_keep_their_case():
     assert spelt(events.label) == ["Cat"]
 
 
+def test_an_accent_is_one_name_however_it_is_composed():
+    assert decode([{"label": "caf\u00e9"}, {"label": "cafe\u0301"}]).label.names == ["café"]
+
+
 def test_a_label_spelt_as_missing_is_missing_unless_it_is_a_class():
     labels = [{"label": label} for label in ("NA", "", None, "null")]
     assert spelt(decode(labels).label) == [None] * 4

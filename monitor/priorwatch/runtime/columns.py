@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +66,7 @@ class Decoder:
         name = name.strip()
         if not prefix or name[: len(prefix)].casefold() != prefix.casefold():
             return None
-        rest = name[len(prefix) :]
+        rest = normalize("NFC", name[len(prefix) :])
         return rest if rest and (classes is None or rest in classes) else None
 
     def class_columns(self, names: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """Reads a column as numbers or as names, whatever type it was stored with."""
 
+from unicodedata import normalize
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -70,6 +72,8 @@ def as_names(column: pa.Array, missing: frozenset[str] = frozenset()) -> Coded:
         column = as_text(column)
     coded = column.dictionary_encode()
     spelt = as_text(coded.dictionary).to_pylist()
-    names = Coded.of([None if name in missing else name for name in spelt])
+    names = Coded.of(
+        [normalize("NFC", name) if name and name not in missing else None for name in spelt]
+    )
     indices = coded.indices.fill_null(-1) if coded.null_count else coded.indices
     return Coded(np.append(names.codes, -1)[indices.to_numpy()], names.names)

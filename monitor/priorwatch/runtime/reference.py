@@ -123,6 +123,8 @@ def _read(
         events = _joined(chunk.events for chunk in chunks)
     try:
         if stored is None:
+            if not len(events) and not prior:
+                raise InputError("the reference has no rows")
             return fit_baselines(
                 events, scale=settings.scale, positive=settings.positive, training_prior=prior
             )
