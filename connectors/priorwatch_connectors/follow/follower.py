@@ -115,6 +115,7 @@ class Follower:
             fresh.close()
             if not (undisturbed and settled):
                 break
+        self._waiting_bytes = 0
         return None
 
     def _locate(self, files: list[Generation]) -> list[Generation]:

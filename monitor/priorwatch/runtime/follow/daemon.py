@@ -19,7 +19,7 @@ from priorwatch.runtime.follow.commands import Answer, Mailbox
 from priorwatch.runtime.follow.feed import Feed, FeedState
 from priorwatch.runtime.messages import Annotators, catalog_decoder
 from priorwatch.runtime.outputs import ScoreTable
-from priorwatch.runtime.replay import add_labels, label_decoder, needed_columns
+from priorwatch.runtime.replay import label_decoder, needed_columns
 from priorwatch.runtime.results import encode_lines
 from priorwatch.runtime.services import Services
 from priorwatch_connectors.follow.store import Store
@@ -34,6 +34,8 @@ OUTPUTS = CORRECTED, REJECTED, POLICIES, ALERTS = (
 )
 _FORMAT = ("checkpoint", 1)
 _POLL_SECONDS = 0.1
+_CAUGHT_UP_BYTES = 256 << 10
+_LABEL_BLOCKS = 32
 _MOST_PENDING_BYTES = 32 << 20
 _WORK_PER_COMMIT = 5
 """A large state is committed less often: after this many times as long as its last commit took."""
@@ -108,6 +110,7 @@ class _Daemon:
         self._feeds["events"].configure(decoder, needed_columns(config))
         if labels := self._feeds.get("labels"):
             labels.configure(label_decoder(config.input), ("id", "label"))
+        self._note(self._engine.learner.go_live())
 
     def run(self, unsent: dict[str, Answer]) -> None:
         services = self._services
@@ -152,26 +155,39 @@ class _Daemon:
 
     def _read(self) -> bool:
         """Take in one block of each file, and say whether there was any."""
-        events, labels = self._feeds["events"], self._feeds.get("labels")
-        before, late = events.state.rows, None
+        events, joiner = self._feeds["events"], self._engine.joiner
+        before, late = events.state.rows, False
+        # Labels are read ahead of their events, but not so far that they lapse while they wait.
+        for _ in range(_LABEL_BLOCKS):
+            if joiner.waiting >= joiner.horizon // 2 or not self._read_labels():
+                break
+            late = True
         if (batch := events.read()) and len(batch.events):
             output = self._engine.feed(batch.events)
             self._lines[CORRECTED] += batch.corrected(output.parts, self)
             self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))
             self._services.scored(output.parts, output.rejects)
             self._note(output.update)
-        # In a backlog, labels must not run so far ahead that they lapse waiting for their events.
-        if labels and (not batch or labels.state.rows < before) and (late := labels.read()):
-            add_labels(self._engine, late.events)
-            if faults := late.events.faults:
-                log.warning("labels skipped", rows=len(faults), first=faults[min(faults)])
-        if not batch and (now := time.monotonic()) >= self._tick_at:
-            self._tick_at = now + 1
-            self._note(self._engine.learner.tick(time.time_ns() // 1000))
+        if not batch or events.behind < _CAUGHT_UP_BYTES:
+            late = late or self._read_labels()
+            if (now := time.monotonic()) >= self._tick_at:
+                self._tick_at = now + 1
+                self._note(self._engine.learner.tick(time.time_ns() // 1000))
         for role, feed in self._feeds.items():
             self._services.lag(role, feed.behind)
         self._dirty |= bool(batch or late)
         return bool(batch or late)
+
+    def _read_labels(self) -> bool:
+        if "labels" not in self._feeds or not (batch := self._feeds["labels"].read()):
+            return False
+        events = batch.events
+        if faults := events.faults:
+            log.warning("labels skipped", rows=len(faults), first=faults[min(faults)])
+        if events.ids is not None and events.label is not None:
+            events.label.codes[list(faults)] = -1
+            self._engine.add_labels(events.ids, events.label, events.ts)
+        return True
 
     def _note(self, update: Update) -> None:
         if update.policies or update.alerts or update.timelines:

@@ -111,9 +111,11 @@ class Feed:
         if data.startswith((b"PAR1", b"\x1f\x8b", b"PK\x03\x04", b"\xff\xfe", b"\xfe\xff")):
             raise InputError("only CSV and JSON Lines can be followed, as plain UTF-8 text")
         lines = self._text(data[:100_000]).split("\n", 6)[:6]
-        opens_json = any(line.lstrip().startswith(("{", "[{")) for line in lines)
-        named_json = self.state.name.endswith((".jsonl", ".ndjson"))
-        return "jsonl" if opens_json or named_json else "csv"
+        suffix = Path(self.state.name).suffix.lower()
+        # Other logging may come before the first object; a CSV cell may hold one.
+        top = lines[:1] if suffix in (".csv", ".tsv") else lines
+        opens_json = any(line.lstrip().startswith(("{", "[{")) for line in top)
+        return "jsonl" if opens_json or suffix in (".jsonl", ".ndjson") else "csv"
 
     def _cut(self, lines: bytes, top: bool) -> int:
         if top and not lines.strip():

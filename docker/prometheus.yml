@@ -1,0 +1,10 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files: [rules.yml]
+
+scrape_configs:
+  - job_name: priorwatch
+    static_configs:
+      - targets: ["priorwatch:9464"]

@@ -1,0 +1,192 @@
+import gzip
+import os
+import random
+import shutil
+
+import pytest
+
+from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.follow import follower
+from priorwatch_connectors.follow.follower import MAX_LINE_BYTES, Follower
+
+
+class Log:
+    """A log with its writer and its reader. Its clock ticks once a write, long ago."""
+
+    def __init__(self, folder):
+        self.path = folder / "app.log"
+        self.clock, self.gaps = 10**9, []
+        self.write(b"")
+        self.reader = Follower(self.path, None, lambda: self.gaps.append(1))
+
+    def write(self, data, suffix=""):
+        with open(f"{self.path}{suffix}", "ab") as file:
+            file.write(data)
+        self.touch(suffix)
+
+    def touch(self, suffix=""):
+        self.clock += 1
+        os.utime(f"{self.path}{suffix}", (self.clock, self.clock))
+
+    def rotate(self, copy=False, compress=False):
+        """As logrotate does, with or without copytruncate and compress."""
+        older = self.path.parent.glob("app.log.*")
+        for path in sorted(older, key=lambda path: -int(path.name.split(".")[2])):
+            parts = path.name.split(".")
+            path.rename(path.with_name(".".join([*parts[:2], str(int(parts[2]) + 1), *parts[3:]])))
+        first = self.path.with_name("app.log.1")
+        if copy:
+            shutil.copy(self.path, first)
+            self.touch(".1")
+            os.truncate(self.path, 0)
+        else:
+            self.path.rename(first)
+        self.write(b"")
+        if compress:
+            self.path.with_name("app.log.1.gz").write_bytes(gzip.compress(first.read_bytes()))
+            shutil.copystat(first, f"{first}.gz")
+            first.unlink()
+
+    def restart(self):
+        self.reader.close()
+        self.reader = Follower(self.path, self.reader.position, lambda: self.gaps.append(1))
+
+    def read(self):
+        blocks = iter(lambda: self.reader.read(lambda lines, top: len(lines)), None)
+        return b"".join(block.data for block in blocks)
+
+
+@pytest.fixture
+def log(tmp_path):
+    log = Log(tmp_path)
+    yield log
+    log.reader.close()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_line_is_read_once_whatever_the_writer_and_the_reader_do(log, seed, monkeypatch):
+    rng = random.Random(seed)
+    monkeypatch.setattr(follower, "_BLOCK_BYTES", rng.choice([7, 100, 1 << 20]))
+    written = read = owed = b""
+    for step in range(80):
+        match rng.choice(["write", "write", "rotate", "restart", "read", "read one"]):
+            case "write":
+                lines = b"".join(b"%d.%d\n" % (step, n) for n in range(rng.randrange(1, 40)))
+                written += lines
+                split = rng.randrange(len(lines) + 1)
+                log.write(owed + lines[:split])
+                owed = lines[split:]
+            case "rotate":
+                log.write(owed)
+                owed = b""
+                log.rotate(copy=rng.random() < 0.5, compress=rng.random() < 0.5)
+            case "restart":
+                log.restart()
+            case "read":
+                read += log.read()
+            case _:
+                block = log.reader.read(lambda lines, top: len(lines))
+                read += block.data if block else b""
+    log.write(owed)
+    assert read + log.read() == written
+    assert not log.gaps and log.reader.behind == 0
+
+
+def test_half_a_line_waits_for_the_rest(log):
+    log.write(b"one\ntw")
+    assert (log.read(), log.read()) == (b"one\n", b"")
+    log.write(b"o\n")
+    assert log.read() == b"two\n"
+
+
+def test_a_last_line_with_no_ending_is_read_once_its_file_is_finished(log):
+    log.write(b"one\ntwo")
+    log.rotate()
+    assert log.read() == b"one\n"
+    log.write(b"three\n")
+    assert log.read() == b"twothree\n"
+    assert log.reader.position.line == 1
+
+
+def test_a_renamed_file_is_followed_while_it_is_still_being_written(log):
+    log.write(b"one\n")
+    log.read()
+    log.path.rename(f"{log.path}.old")
+    log.write(b"four\n")
+    with open(f"{log.path}.old", "ab", buffering=0) as lagging:
+        for line in (b"two\n", b"three\n"):
+            lagging.write(line)
+            assert log.read() == line
+    log.touch(".old")
+    log.restart()
+    assert log.read() == b"four\n"
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("new", [b"c\n", b"ccc\nddd\n", b"a longer line than before\n"])
+def test_a_truncated_file_is_read_from_its_top_however_far_it_has_grown_back(log, new, stopped):
+    log.write(b"aaa\nbbb\n")
+    log.read()
+    if stopped:
+        log.restart()
+    log.path.write_bytes(new)
+    assert (log.read(), log.gaps) == (new, [1])
+
+
+def test_a_writer_that_keeps_its_offset_through_a_truncation_loses_nothing(log):
+    with log.path.open("wb", buffering=0) as writer:
+        writer.write(b"one\n" * 600_000)
+        log.read()
+        os.truncate(log.path, 0)
+        writer.write(b"two\n")
+    assert log.read() == b"two\n"
+    log.restart()
+    log.write(b"three\n")
+    assert log.read() == b"three\n"
+
+
+def test_a_deleted_file_is_read_to_its_end(log):
+    log.write(b"one\n")
+    log.read()
+    log.write(b"two\n")
+    log.path.unlink()
+    assert log.read() == b"two\n"
+    log.write(b"three\n")
+    assert (log.read(), log.gaps) == (b"three\n", [])
+
+
+def test_a_file_replaced_by_a_longer_copy_is_not_read_again(log):
+    log.write(b"one\n")
+    log.read()
+    log.write(b"one\ntwo\n", ".new")
+    os.replace(f"{log.path}.new", log.path)
+    assert log.read() == b"two\n"
+
+
+def test_older_rotations_and_other_files_are_left_alone(tmp_path):
+    for name in ("app.log.1", "app-2024-01-01.log"):
+        (tmp_path / name).write_bytes(b"old\n")
+        os.utime(tmp_path / name, (1, 1))
+    log = Log(tmp_path)
+    log.write(b"one\n")
+    log.path.rename(tmp_path / "app-2024-01-02.log")
+    for name in ("app-labels.log", "app.log.bak", "other.log.1"):
+        (tmp_path / name).write_bytes(b"other\n")
+    log.write(b"two\n")
+    assert log.read() == b"one\ntwo\n"
+    log.reader.close()
+
+
+def test_an_endless_line_is_cut_down_and_the_next_is_intact(log):
+    log.write(b"x" * (5 * MAX_LINE_BYTES) + b"\nnext\n")
+    long, following, _ = log.read().split(b"\n")
+    assert MAX_LINE_BYTES < len(long) < 2 * MAX_LINE_BYTES and following == b"next"
+    log.restart()
+    log.write(b"more\n")
+    assert (log.read(), log.gaps) == (b"more\n", [])
+
+
+def test_a_path_that_is_no_file_is_refused(tmp_path):
+    for path, why in ((tmp_path, "not a plain file"), (tmp_path / "typo", "no such file")):
+        with pytest.raises(ConnectorError, match=why):
+            Follower(path, None, print)
