@@ -8,8 +8,11 @@ from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.kernel import kernel
 from priorwatch.engine.misfit import Fit
+from priorwatch.engine.tracker import Track
 
 _MISFIT_WEIGHT = 50.0
+_CAUTION = 3.0
+"""Variances of the estimate by which its move is discounted."""
 LEAST_TRUST = 0.7
 """Below this share of the estimated shift, a certain misfit is other drift."""
 _LEAST_MISFIT = 0.002
@@ -41,7 +44,7 @@ class Actuator(NamedTuple):
     def aim(
         self,
         blocks: Blocks,
-        estimates: Floats,
+        track: Track,
         acting: Bools,
         fit: Fit,
         reference: Floats,
@@ -50,8 +53,8 @@ class Actuator(NamedTuple):
     ) -> Aims:
         """The prior to apply after each block. ``clarity`` and ``blur`` are ``(streams, K)``."""
         size = len(blocks.stream)
-        aims = Aims(np.empty_like(estimates), np.empty(size), np.empty(size, bool))
-        _aim(self, blocks, estimates, acting, fit, reference, clarity, blur, aims)
+        aims = Aims(np.empty_like(track.estimate), np.empty(size), np.empty(size, bool))
+        _aim(self, blocks, track, acting, fit, reference, clarity, blur, aims)
         return aims
 
 
@@ -68,7 +71,7 @@ def trust_in(estimate: Floats, reference: Floats, clarity: Floats, misfit: float
 def _aim(
     state: Actuator,
     blocks: Blocks,
-    estimates: Floats,
+    track: Track,
     acting: Bools,
     fit: Fit,
     reference: Floats,
@@ -77,6 +80,7 @@ def _aim(
     out: Aims,
 ) -> None:
     aimed, scalars = state
+    estimates, variances, _ = track
     misfits, levels = fit
     priors, trusts, drifted = out
     scores, starts, streams = blocks.scores, blocks.starts, blocks.stream
@@ -95,9 +99,13 @@ def _aim(
         for k in range(classes):
             priors[b, k] = reference[s, k]
             shift = estimates[b, k] - reference[s, k]
-            # A move no larger than calibration error could fake is dropped; a large one is kept.
-            if acting[b] and abs(shift) > blur[s, k]:
-                priors[b, k] += shift - blur[s, k] ** 2 / shift
+            # A move that calibration error or noise could fake is dropped; a large one is kept.
+            middle = reference[s, k] + shift / 2
+            noise = (
+                blur[s, k] ** 2 + _CAUTION * variances[b] * middle * (1 - middle) / clarity[s, k]
+            )
+            if acting[b] and shift**2 > noise:
+                priors[b, k] += shift - noise / shift
                 moved = True
         if s and not moved:
             # A segment borrows its model's shift for as long as its own rows do not object.

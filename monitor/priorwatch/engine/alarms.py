@@ -154,7 +154,7 @@ class Alarms:
         ]
         if len(moved) > _NAMED:
             parts.append(f"{len(moved) - _NAMED} more classes moved")
-        old, new = (reading.expected.get(f"{rule}expected_cost") for rule in ("unadjusted_", ""))
+        old, new = (reading.expected.get(f"{rule}_cost") for rule in ("unadjusted", "expected"))
         if old is not None and new is not None and old > new:
             amount = float(f"{1000 * (old - new):.2g}")
             parts.append(f"ignoring this costs about {amount:,.10g} per 1,000 events")

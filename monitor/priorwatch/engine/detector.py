@@ -17,15 +17,18 @@ from priorwatch.engine.guard import SIZES, Guard
 from priorwatch.engine.kernel import BLOCK, kernel
 
 QUIET, ACTING, SHIFTED = range(3)
-_ACT = 60.0
+_ACT = 30.0
 _STOP = 3.0
 """The mean likelihood ratios at which acting starts and stops."""
 _CAP = 20.0
 _SECOND_SHIFT = 12.0
-"""Nats by which the estimate must beat the announced prior before it is announced again."""
+"""Nats by which the estimate must beat its mean since the last alert to count as a second shift."""
+_LONGEST_MEAN = 1e6
 _ALTERNATIVES = 2 * SIZES
 _LATEST, _TRIED, _ANNOUNCED = range(3)
-_JOINT, _JOINT_ROW, _JOINT_CLOCK, _PEAK, _PHASE, _CALM, _AGE, _DELAY, _MOVED, _ROWS = range(10)
+_JOINT, _JOINT_ROW, _JOINT_CLOCK, _PEAK, _PHASE, _CALM, _AGE, _HELD, _DELAY, _MOVED, _ROWS = range(
+    11
+)
 
 
 class Verdicts(NamedTuple):
@@ -92,7 +95,7 @@ def _test(
     out: Verdicts,
 ) -> None:
     evidence, priors, scalars, news = state
-    base, slope, pace, worth, material, slack, blur, joint_worth, min_change = guard
+    base, slope, pace, worth, overshoot, material, slack, blur, joint_worth, min_change = guard
     phases, statistics, announcements, onsets = out
     scores, starts, streams = blocks.scores, blocks.starts, blocks.stream
     classes, watched = reference.shape[1], base.shape[1]
@@ -117,7 +120,7 @@ def _test(
                 evidence[s, w, 2, a] += fresh / total * (clock - evidence[s, w, 2, a])
                 evidence[s, w, 0, a] = total = total * ratio[a]
                 lenient += total
-                share = total * worth[s, w, a]
+                share = total * worth[s, w, a] * (overshoot[s, w, a] if rows == BLOCK else 1.0)
                 whole += share
                 strict += share * material[a]
                 onset_row += share * evidence[s, w, 1, a]
@@ -162,16 +165,16 @@ def _test(
             for k in range(classes):
                 priors[s, _TRIED, k] = estimates[b, k]
 
-        phase, announce = int(scalars[s, _PHASE]), False
-        elapsed = blocks.row[b] - row
+        phase, adopt = int(scalars[s, _PHASE]), 0.0
+        span = 2 * (blocks.row[b] - row)
         if phase != SHIFTED and strict >= 1:
-            phase, announce = SHIFTED, True
+            phase, adopt = SHIFTED, 1.0
             scalars[s, _DELAY] = blocks.row[b] - onsets[b, 0]
-            scalars[s, _AGE] = scalars[s, _CALM] = 0.0
+            scalars[s, _AGE] = scalars[s, _CALM] = scalars[s, _HELD] = scalars[s, _MOVED] = 0.0
         elif phase != SHIFTED:
             phase = ACTING if lenient >= (_STOP if phase == ACTING else _ACT) else QUIET
         else:
-            scalars[s, _AGE] += 2 * elapsed
+            scalars[s, _AGE] += span
             gain = np.log(
                 _likelihood(blocks, b, priors[s, _LATEST], reference[s])
                 / _likelihood(blocks, b, priors[s, _ANNOUNCED], reference[s])
@@ -180,19 +183,23 @@ def _test(
             if strict >= 1:
                 scalars[s, _CALM] = 0.0
                 # The estimate is still settling just after an alert; that is not a second shift.
-                announce = scalars[s, _AGE] < 3 * scalars[s, _DELAY] + 256
-                if not announce and scalars[s, _MOVED] > _SECOND_SHIFT and changed > min_change:
-                    announce = True
+                settled = scalars[s, _AGE] > 3 * scalars[s, _DELAY] + 256
+                scalars[s, _HELD] += span
+                adopt = span / min(
+                    scalars[s, _HELD], _LONGEST_MEAN if settled else scalars[s, _DELAY] + span
+                )
+                if settled and scalars[s, _MOVED] > _SECOND_SHIFT and changed > 1.5 * min_change:
+                    adopt = 1.0
                     news[s] += 1
+                    scalars[s, _AGE] = scalars[s, _HELD] = 0.0
+                if adopt == 1 or not settled:
+                    scalars[s, _MOVED] = 0.0
             elif lenient < _ACT and (away < 1 or lenient < _STOP):
-                scalars[s, _CALM] += 2 * elapsed * (1.0 if away < 1 else 0.25)
+                scalars[s, _CALM] += span * (1.0 if away < 1 else 0.25)
                 if scalars[s, _CALM] > max(256.0, min(scalars[s, _DELAY], 20_000.0)):
                     phase = QUIET
-        if announce:
-            scalars[s, _MOVED] = 0.0
         for k in range(classes):
             priors[s, _LATEST, k] = estimates[b, k]
-            if announce:
-                priors[s, _ANNOUNCED, k] = estimates[b, k]
+            priors[s, _ANNOUNCED, k] += adopt * (estimates[b, k] - priors[s, _ANNOUNCED, k])
         scalars[s, _PHASE] = phases[b] = phase
         statistics[b], announcements[b] = strict, news[s]

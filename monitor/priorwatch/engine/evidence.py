@@ -68,13 +68,12 @@ class Evidence:
         """Learn from closed blocks."""
         baseline, stages, guard = self._baseline, self.stages, self._guard
         reference = baseline.profiles.prior
-        estimate, variance = stages.tracker.follow(blocks, reference, baseline.clarity)
+        track = stages.tracker.follow(blocks, reference, baseline.clarity)
+        estimate, variance = track.estimate, track.variance + track.lag
         verdicts = stages.detector.test(blocks, estimate, reference, guard)
         acting = (verdicts.phase != QUIET) & (not baseline.too_weak)
         fit = stages.misfit.check(blocks, estimate, acting, reference, self._expected)
-        aims = stages.actuator.aim(
-            blocks, estimate, acting, fit, reference, self._clarity, guard.blur
-        )
+        aims = stages.actuator.aim(blocks, track, acting, fit, reference, self._clarity, guard.blur)
         return Findings(
             estimate,
             *self.interval(estimate, variance, blocks.stream),

@@ -63,7 +63,7 @@ def _fit(
     events: Events, rows: Ints, scale: Scale, positive: str | None, stated: TrainingPrior | None
 ) -> Baseline:
     warnings: list[str] = []
-    classes = _classes(events, rows, positive, stated, warnings)
+    classes = infer_classes(events, rows, positive, stated, warnings)
     offered = len(rows)
     faults = {row: events.faults[row] for row in np.intersect1d(rows, list(events.faults))}
     rows = np.setdiff1d(rows, list(faults), assume_unique=True)
@@ -141,13 +141,14 @@ def _fit(
     )
 
 
-def _classes(
+def infer_classes(
     events: Events,
     rows: Ints,
     positive: str | None,
     stated: TrainingPrior | None,
     warnings: list[str],
 ) -> Classes:
+    """Name the classes of some rows, adding to ``warnings`` if the positive one is a guess."""
     columns = list(events.class_names)
     if events.class_scores is not None and len(rows):
         used = ~np.isnan(events.class_scores[rows]).all(axis=0)

@@ -30,6 +30,8 @@ class Guard(NamedTuple):
     """Distinguishable onsets per row."""
     worth: Floats
     """What turns an alternative's evidence into its share of an alert."""
+    overshoot: Floats
+    """A further factor on that share, after a full block."""
     material: Floats
     """``(2 * SIZES,)``: 1 where the shift is worth an alert."""
     slack: Floats
@@ -61,18 +63,24 @@ def build_guard(
     moved = prior * (1 + gain) / (1 + gain * prior)
     reach = np.abs(moved - prior) * r2
     middle = (moved + prior) / 2
-    pace = np.minimum(reach * np.abs(moved - prior) / (2 * middle * (1 - middle)), 1 / BLOCK)
-    needed = np.maximum(budget * pace, 1000) * (2 * SIZES * prior.shape[1])
+    divergence = reach * np.abs(moved - prior) / (2 * middle * (1 - middle))
+    pace = np.minimum(divergence, 1 / BLOCK)
+    needed = np.maximum(budget * pace, 1000) * (2 * (SIZES - 1) * prior.shape[1])
     # Reference error tilts the evidence for a large shift only a little. This many standard errors
     # make up for it on average over references; small shifts get the full width.
     errors = np.minimum(np.log(needed) * error / reach, width)
     base = 1 / (1 + gain * prior + np.abs(gain) * score_slack(softness, error, tolerance, errors))
+    # A bias at the edge of the tolerance favours one direction, and spares the other's budget.
+    needed *= (1 + np.exp(-4 * np.log(needed) * tolerance * softness / reach)) / 2
+    # Evidence that is looked at once a block overshoots the level (after Siegmund, 1985).
+    stride = np.sqrt(2 * BLOCK * divergence)
     joint = JOINT_SHARE if classes > 2 else 0.0
     return Guard(
         base=base,
         slope=base * gain,
         pace=pace,
         worth=(1 - joint) / needed,
+        overshoot=1 + 0.58 * stride + 0.25 * stride**2,
         material=np.tile(np.arange(SIZES) >= (settings.min_change > 0), 2).astype(np.float64),
         slack=score_slack(profiles.softness, profiles.error, tolerance, width),
         blur=score_slack(profiles.softness, profiles.error, tolerance, 1.0) / clarity,

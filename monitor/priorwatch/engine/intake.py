@@ -41,7 +41,7 @@ class Intake(Struct):
         """Count a summary's rows, and fire or resolve a surge of rejects."""
         self.holds = self.holds[-2:]
         before = self.accepted + self.rejected
-        if not summary.rejected.any() and REJECTS not in incidents:
+        if not len(summary) or not (summary.rejected.any() or REJECTS in incidents):
             self.accepted += summary.rows
             return
         read = before + summary.counts.cumsum()

@@ -114,18 +114,19 @@ class Learner:
                 self._changed.add(labelled.model)
         return self._drain([])
 
+    def go_live(self) -> Update:
+        """Judge silence by :meth:`tick` from now on, and return what a start or restore owes."""
+        self._live = True
+        named = [model for key, model in self._catalog.models.items() if key != DEFAULT_MODEL]
+        return self._drain([self._watch(m).drain() for m in named if m.name not in self._watches])
+
     def tick(self, now: int) -> Update:
         """Look for silent models, given the wall clock in UTC microseconds."""
-        self._live, limit, updates = True, self._catalog.monitor.silence, []
-        for key, model in self._catalog.models.items():
-            if key != DEFAULT_MODEL:
-                self._watch(model)
+        limit, updates = self._catalog.monitor.silence, [self.go_live()]
         for key, watch in self._watches.items():
-            changed = watch.intake.listen(now, limit, watch.incidents)
-            update = watch.drain()
-            if changed or update.policies:
+            if watch.intake.listen(now, limit, watch.incidents):
                 self._changed.add(key)
-                updates.append(update)
+                updates.append(watch.drain())
         if not self._watches:
             self._intake.listen(now, limit, self._rest)
         elif SILENCE in self._rest:

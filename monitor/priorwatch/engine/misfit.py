@@ -18,12 +18,13 @@ from priorwatch.stats.cells import MOST_GROUPS
 
 _HALF_LIVES = np.array([250.0, 1000.0, 4000.0])
 _MEMORY = 8000.0
-"""The half-life, in rows, of the worst misfit seen."""
+"""The half-life, in rows, of the worst misfit seen beyond the alert level."""
 _REMEMBERED = 0.05
 """The most misfit that is remembered, so that a burst of nonsense is outlived."""
 _DOUBT_LEVEL = 1e-4
 _IDLE_ROWS = 256
 """Rows between checks while no correction depends on them."""
+_MOST_UNDERCOUNT = 3.0
 _WARM_UP = 2000
 _ROWS, _SQUARES = 0, 1
 _WAITED, _WORST, _NOW, _SURE, _LEARNT = range(5)
@@ -170,9 +171,11 @@ def _compare(
                 mean += mixture[g] * work[g, c]
                 variance += mixture[g] ** 2 * work[noise + g, c]
             fitted[c] = mean
+            work[weight + 1, c] = 1 / ((mean + 0.5 / rows) / rows + variance)
+            # A cell that the reference happened to undercount also understates its own error.
+            variance *= min(max(observed[c] / (mean + 1e-12), 1.0), _MOST_UNDERCOUNT)
             middle = (mean + observed[c]) / 2 + 1e-9
             work[weight, c] = middle / (middle / rows + variance)
-            work[weight + 1, c] = work[weight, c] / middle
         for g in range(groups if sweep < sweeps else 0):
             pull = stiffness = 0.0
             for c in range(cells):
@@ -241,7 +244,7 @@ def _check(
                     counts[s, k] += learnt[c, k]
                 for c in range(size):
                     tables[s, c, k] = (learnt[c, k] + 1 / size) / (counts[s, k] + 1)
-            misfit, level = 0.0, 0
+            misfit, certain, level = 0.0, 0.0, 0
             for h in range(3):
                 effective = sizes[s, h, _ROWS] ** 2 / sizes[s, h, _SQUARES]
                 divergence, chi_square = _compare(
@@ -255,7 +258,8 @@ def _check(
                         mixture[s, h], fitted[s, h], work, 12,
                     )  # fmt: skip
                 misfit = max(misfit, divergence * (1 - limits[s, 0] / chi_square))
+                certain = max(certain, divergence * (1 - limits[s, 1] / chi_square))
                 level = max(level, (chi_square > limits[s, 0]) + (chi_square > limits[s, 1]))
             scalars[s, _WAITED], scalars[s, _NOW], scalars[s, _SURE] = 0.0, misfit, level
-            scalars[s, _WORST] = max(scalars[s, _WORST], min(misfit, _REMEMBERED))
+            scalars[s, _WORST] = max(scalars[s, _WORST], min(certain, _REMEMBERED))
         misfits[b], levels[b] = max(scalars[s, _NOW], scalars[s, _WORST]), int(scalars[s, _SURE])

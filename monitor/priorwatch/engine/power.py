@@ -41,14 +41,16 @@ def detectability(baseline: Baseline, settings: MonitorSettings) -> list[Detecta
         if baseline.too_weak or not len(score):
             found.append(Detectable(names[index], prior))
             continue
-        base, slope, pace, worth = (a[0, watched, guard.material > 0] for a in guard[:4])
+        base, slope, *factors = (a[0, watched, guard.material > 0] for a in guard[:5])
         logs = np.log(base + slope * score[:, None])
         inside, outside = (
             np.average(logs, 0, sample.weights * side + 1e-300) for side in (score, 1 - score)
         )
         # The reference's own error may hide part of a shift; a promise should hold in spite of it.
         hidden = np.abs(slope) * baseline.profiles.error[0, index] * 1.3
-        evidence = _Evidence(prior, inside, outside, hidden, pace * worth, settings.min_change)
+        evidence = _Evidence(
+            prior, inside, outside, hidden, np.prod(factors, axis=0), settings.min_change
+        )
         double = evidence.rows(np.array([2.0]))[1][0]
         found.append(
             Detectable(
@@ -78,8 +80,8 @@ class _Evidence(NamedTuple):
         gain = np.outer(moved, self.inside) + np.outer(1 - moved, self.outside)
         gain = np.maximum(gain - unlucky * self.hidden, 1e-12)
         needed = np.maximum(np.log(np.minimum(gain, 1 / BLOCK) / self.head_start), 5)
-        # Neighbouring alternatives and the noise of the sum save about one nat together.
-        return moved, ((needed - 1) / gain).min(axis=1) + BLOCK / 2
+        # Neighbouring alternatives and the noise of the sum save about two nats at the median.
+        return moved, ((needed - 2) / gain).min(axis=1) + BLOCK / 2
 
     def smallest(self, factors: Floats) -> tuple[float | None, int | None]:
         sure = self.rows(factors, unlucky=True)[1] <= MOST_ROWS

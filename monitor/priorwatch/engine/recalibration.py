@@ -14,10 +14,10 @@ from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.kernel import kernel
 
 CANDIDATES = ("guarded", "none", "half", "full", "slow_recalibration", "fast_recalibration")
-_TRUST = np.array([0.7, 0.03, 0.03, 0.03, 0.18, 0.03])
+_TRUST = np.array([0.85, 0.02, 0.02, 0.02, 0.07, 0.02])
 """Each candidate's weight before any label."""
-_JUDGING = 1000.0
-_LEARNING = np.array([2000.0, 150.0])
+_JUDGING = 400.0
+_LEARNING = np.array([2000.0, 250.0])
 _AUDITING = 2000.0
 """Half-lives, in labels."""
 _STIFFNESS = 2.0

@@ -17,7 +17,7 @@ from priorwatch.engine.kernel import BLOCK, kernel
 _STEPS = np.array([0.0, 0.0, 0.001, 0.005, 0.016, 0.05, 0.15, 0.4])
 """The EM step per full block at which each settles. The first never leaves the reference."""
 _LANES = len(_STEPS)
-_SWITCH = 1e-5
+_SWITCH = 5e-6
 """The chance, at each row, that the prior takes up another speed."""
 _LONGEST_STEP = 0.6
 
@@ -28,6 +28,8 @@ class Track(NamedTuple):
     estimate: Floats
     variance: Floats
     """The estimate's variance from live rows alone, times ``R2 / (p (1 - p))``."""
+    lag: Floats
+    """More of the same, while a quick lane has clearly left an estimate that may be behind."""
 
 
 class Tracker(NamedTuple):
@@ -44,7 +46,7 @@ class Tracker(NamedTuple):
     @classmethod
     def at(cls, reference: Floats) -> "Tracker":
         """Starting from each stream's reference prior."""
-        doubt = np.tile(np.append(0, np.full(_LANES - 1, 0.1 / BLOCK)), (len(reference), 1))
+        doubt = np.full((len(reference), _LANES), 0.1 / BLOCK)
         weights = np.full(doubt.shape, 0.1 / (_LANES - 1))
         weights[:, 0] = 0.9
         priors = np.repeat(reference[:, :, None], _LANES, axis=2)
@@ -53,7 +55,7 @@ class Tracker(NamedTuple):
     def follow(self, blocks: Blocks, reference: Floats, clarity: Floats) -> Track:
         """Learn from the blocks."""
         size, classes = len(blocks.stream), reference.shape[1]
-        track = Track(np.empty((size, classes)), np.empty(size))
+        track = Track(np.empty((size, classes)), np.empty(size), np.empty(size))
         _follow(self, blocks, reference, clarity, np.empty((classes + 4, _LANES)), track)
         return track
 
@@ -63,7 +65,7 @@ def _follow(
     state: Tracker, blocks: Blocks, reference: Floats, clarity: Floats, work: Floats, out: Track
 ) -> None:
     priors, doubt, weights, decided = state
-    estimates, variances = out
+    estimates, variances, lags = out
     scores, starts, streams = blocks.scores, blocks.starts, blocks.stream
     classes, last = reference.shape[1], clarity.shape[1] - 1
     density, likelihood, inverse, spread = classes, classes + 1, classes + 2, classes + 3
@@ -129,19 +131,19 @@ def _follow(
             whole += mean * (1 - mean)
         r2 = informed / whole
 
-        # The reference lane has no doubt of its own, so it says nothing about the estimate's.
-        mixed, moving = 0.0, 1e-300
-        for j in range(1, _LANES):
+        mixed = ahead = 0.0
+        for j in range(_LANES):
             wander = (_STEPS[j] / BLOCK) ** 2 * r2 * rows
             doubt[s, j] = doubt[s, j] / (1 + doubt[s, j] * rows * r2) + wander
-            mixed += weights[s, j] * (doubt[s, j] + work[spread, j])
-            moving += weights[s, j]
-        mixed /= moving
-        variances[b] = mixed * r2
+            # The reference lane keeps its weight through small shifts, so it is less sure.
+            mixed += weights[s, j] * (doubt[s, j] * (1 if j else 3) + work[spread, j])
+            if 1 < j < _LANES - 2:
+                ahead = max(ahead, work[spread, j] - doubt[s, j] * (1 if classes == 2 else 0.6))
+        variances[b], lags[b] = mixed * r2, ahead * r2
         switch = _SWITCH * rows
         for j in range(_LANES):
             weights[s, j] = (1 - switch) * weights[s, j] + switch / _LANES
-            fresh = switch / _LANES / weights[s, j] if j else 0.0
+            fresh = switch / _LANES / weights[s, j]
             doubt[s, j] += fresh * (mixed + (1 - fresh) * work[spread, j] - doubt[s, j])
             work[inverse, j] = fresh
         for k in range(classes):

@@ -13,6 +13,8 @@ from priorwatch.stats.tree import monotone_tree
 _FOLDS = 5
 _FLOORS = (1e-15, 1e-8, 1e-5, 1e-3, 1e-2)
 _BIAS_SCALES = (3.0, 0.5, 0.15)
+_PLENTY = 200
+"""With this many rows of both classes, shrinking toward the model's own scores gains nothing."""
 _LEAST_SLOPE = 1e-3
 _SEARCH_CELLS = 150_000
 """Methods are compared on at most this many scores; the winner is fitted on all."""
@@ -57,7 +59,8 @@ def fit_calibration(
     start = _fit(trial, best)
     losses = _held_out_losses(trial, best, start)
     rivals: list[Method] = [] if method else ["beta", "tree"]
-    for scale in _BIAS_SCALES[1:] if classes > 2 else ():
+    scarce = np.bincount(rows.labels, rows.weights).min() < _PLENTY
+    for scale in _BIAS_SCALES[1:] if scarce or classes > 2 else ():
         choice = best._replace(bias_scale=scale)
         held_out = _held_out_losses(trial, choice, start)
         if trial.weights @ held_out < trial.weights @ losses:
@@ -138,7 +141,8 @@ def _fit(
     features = link.features(rows.scores)
     slopes, classes = len(features), rows.scores.shape[1]
     centre = np.append(np.ones(slopes), np.zeros(classes))
-    ridge = np.append(np.ones(slopes), np.full(classes, choice.bias_scale**-2))
+    stiffness = choice.bias_scale**-2
+    ridge = np.append(np.full(slopes, max(1, stiffness)), np.full(classes, stiffness))
 
     def evaluate(point: Floats) -> tuple[float, Floats]:
         shares = Calibration(link, point[:slopes], point[slopes:]).combine(features)

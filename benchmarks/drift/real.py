@@ -1,0 +1,106 @@
+"""Real streams: harm without labels, gain with late ones, and gain once made pure label shift."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.drift.common import (
+    BINARY_STREAMS,
+    STREAMS,
+    balanced_costs,
+    corrected_by,
+    cost,
+    estimates_by_row,
+    fit,
+    geometric_mean,
+    log_loss,
+    read,
+    verdict,
+)
+from tests.support.streams import catalog, opened, run
+
+
+def _ratios(options, late):
+    ratios = {}
+    for name in STREAMS:
+        baseline, stream = (
+            fit(read(options.data, name, "reference")),
+            read(options.data, name, "stream"),
+        )
+        costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
+        delay = {"delay": min(len(stream) // 30, 2000)} if late else {}
+        result = run(catalog(baseline, costs, labels=delay), stream)
+        plain = corrected_by(result, baseline, estimates_by_row(result, baseline))
+        before = np.array(
+            [cost(costs, result.calibrated, labels), log_loss(result.calibrated, labels)]
+        )
+        ours, theirs = (
+            np.array([cost(costs, s, labels), log_loss(s, labels)]) / before
+            for s in (result.corrected, plain)
+        )
+        ratios[name] = ours
+        kinds = [alert.kind for alert in opened(result)]
+        print(
+            f"  {name}: cost, log loss {ours.round(3)}; plain online EM {theirs.round(2)}; "
+            f"incidents { {kind: kinds.count(kind) for kind in sorted(set(kinds))} }"
+        )
+    return ratios
+
+
+def harm(options):
+    worst = np.max(list(_ratios(options, late=False).values()))
+    verdict(
+        "Real streams, no labels: worst cost or log loss", f"{worst:.3f}", "1.02", worst <= 1.02
+    )
+
+
+def late_labels(options):
+    ratios = _ratios(options, late=True)
+    worst, mean = (
+        np.max(list(ratios.values())),
+        geometric_mean([ratios[n][0] for n in BINARY_STREAMS]),
+    )
+    verdict("With late labels: worst cost or log loss", f"{worst:.3f}", "1.02", worst <= 1.02)
+    verdict("With late labels: geometric mean cost", f"{mean:.3f}", "0.87", mean <= 0.87)
+
+
+def _shuffled(reference, stream, rng):
+    """Both, with scores exchanged at random among the rows of each class."""
+    column = "score" if reference.score is not None else "class_scores"
+    scores = np.concatenate([getattr(part, column) for part in (reference, stream)])
+    labels = np.concatenate(
+        [np.array(part.label.names)[part.label.codes] for part in (reference, stream)]
+    )
+    for name in np.unique(labels):
+        scores[labels == name] = rng.permutation(scores[labels == name])
+    size = len(reference)
+    return replace(reference, **{column: scores[:size]}), replace(stream, **{column: scores[size:]})
+
+
+def pure_shift(options):
+    kept = []
+    for name in STREAMS:
+        parts, savings, clarity = (
+            [read(options.data, name, part) for part in ("reference", "stream")],
+            [],
+            [],
+        )
+        for index in range(options.repeats):
+            reference, stream = _shuffled(*parts, np.random.default_rng([options.seed, index]))
+            baseline = fit(reference)
+            costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
+            result = run(catalog(baseline, costs), stream)
+            plain = corrected_by(result, baseline, estimates_by_row(result, baseline))
+            before = cost(costs, result.calibrated, labels)
+            savings.append([1 - cost(costs, s, labels) / before for s in (result.corrected, plain)])
+            clarity.append(baseline.quality["r2"])
+        ours, theirs = np.mean(savings, axis=0)
+        print(
+            f"  {name}: R2 {np.mean(clarity):.2f}, saving {ours:.1%}, plain online EM's {theirs:.1%}"
+        )
+        if np.mean(clarity) > 0.5:
+            kept.append(ours / theirs)
+    figure = ", ".join(f"{share:.0%}" for share in kept)
+    verdict(
+        "Made pure label shift: share of plain online EM's saving", figure, "80%", min(kept) >= 0.8
+    )
