@@ -34,7 +34,7 @@ class ThresholdSearch:
 
     def add(self, labels: ArrayLike, scores: ArrayLike, fields: Fields = NO_FIELDS) -> Self:
         """Take ``(n,)`` labels, 0 or 1, with their scores and the fields that the costs need."""
-        truth = class_indices(labels, 2)
+        truth = class_indices(labels, 2, np.size(scores))
         passed, stopped = (
             self._costs.realised(np.full_like(truth, action), truth, fields) for action in (0, 1)
         )

@@ -8,7 +8,7 @@ import numpy as np
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.costs import CostMatrix
 from priorwatch.metrics import Interval, Measured, expected_binary, expected_macro, expected_mean
-from priorwatch.stats.sample import Sample
+from priorwatch.stats.sample import Sample, softened
 
 FIGURES = ("precision", "recall", "f1", "flagged", "cost")
 _SUFFIXES = ("", "_low", "_high")
@@ -34,11 +34,14 @@ class Outlook:
     >>> scores = np.array([0.1, 0.6, 0.4, 0.9])
     >>> calibrated, labels = np.column_stack([1 - scores, scores]), np.array([0, 0, 1, 1])
     >>> outlook = Outlook(Sample(calibrated, labels, np.ones(4), {}), CostMatrix.zero_one("01"))
-    >>> outlook.flagged(np.array([0.8, 0.2]), 1.0, np.log([1, 2]))
-    0.6000000000000001
+    >>> round(outlook.flagged(np.array([0.5, 0.5]), 1.0, np.log([1, 2])), 6)
+    0.75
     """
 
     def __init__(self, sample: Sample, costs: CostMatrix) -> None:
+        # A score is calibrated over all events, not among those with large or small fields.
+        if len(costs.classes) == 2 and not costs.fields:
+            sample = softened(sample)
         usable = sample.weights > 0
         for name in costs.fields:
             usable = usable & np.isfinite(sample.fields.get(name, np.nan))

@@ -33,11 +33,9 @@ class Confusion:
 
     def add(self, labels: ArrayLike, decisions: ArrayLike, weights: ArrayLike = 1.0) -> Self:
         """Count ``(n,)`` class indices against ``(n,)`` action indices."""
-        cells = (
-            class_indices(labels, len(self.matrix)),
-            class_indices(decisions, self.matrix.shape[1]),
-        )
-        np.add.at(self.matrix, cells, weights)
+        truth = class_indices(labels, len(self.matrix), np.size(decisions))
+        chosen = class_indices(decisions, self.matrix.shape[1], len(truth))
+        np.add.at(self.matrix, (truth, chosen), weights)
         return self
 
     def merge(self, other: "Confusion") -> Self:
@@ -46,9 +44,11 @@ class Confusion:
         return self
 
 
-def class_indices(values: ArrayLike, classes: int) -> Ints:
-    """``values`` as integers, refused unless each is from 0 to ``classes - 1``."""
+def class_indices(values: ArrayLike, classes: int, rows: int) -> Ints:
+    """``values`` as ``(rows,)`` integers, refused unless each is from 0 to ``classes - 1``."""
     given = np.asarray(values)
+    if given.shape != (rows,):
+        raise InputError(f"expected one label for each of {rows} rows, not the shape {given.shape}")
     if given.dtype.kind not in "biuf" or not np.isin(given, np.arange(classes)).all():
         raise InputError(f"classes and actions must be given as indices from 0 to {classes - 1}")
     return given.astype(np.int64, copy=False)
@@ -74,6 +74,8 @@ def binary_metrics(matrix: ArrayLike, beta: float = 1.0) -> Figures:
     (0.9, 0.0, 'no row was predicted positive')
     """
     counts = np.asarray(matrix, np.float64)
+    if counts.shape != (2, 2):
+        raise InputError(f"expected a matrix of two classes, not the shape {counts.shape}")
     (tn, fp), (fn, tp) = counts.tolist()
     recall, specificity = ratio(tp, tp + fn), ratio(tn, tn + fp)
     g_mean = math.sqrt(recall * specificity)
@@ -89,7 +91,7 @@ def binary_metrics(matrix: ArrayLike, beta: float = 1.0) -> Figures:
         .put("f_beta", f_beta, "no row is positive or was predicted positive")
         .put("g_mean", g_mean, ONE_CLASS)
         .put("adjusted_g_mean", adjusted, ONE_CLASS)
-        .include(_matthews(counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)))
+        .include(_matthews(*_margins(counts)))
     )
 
 
@@ -135,6 +137,8 @@ def relevance_metrics(matrix: ArrayLike, relevance: ArrayLike, beta: float = 1.0
     0.95
     """
     weights = np.asarray(relevance, np.float64)
+    if weights.shape != np.shape(matrix)[:1]:
+        raise InputError("expected one relevance for each class")
     if not (((weights >= 0) & (weights <= 1)).all() and weights.any()):
         raise InputError("each relevance must be from 0 to 1, and at least one above 0")
     precision, recall, average_f, balance = (
@@ -161,6 +165,8 @@ def per_class(hits: Floats, true: Floats, predicted: Floats, beta: float) -> Flo
 
 def _margins(matrix: ArrayLike) -> tuple[Floats, Floats, Floats]:
     counts = np.asarray(matrix, np.float64)
+    if counts.shape != (len(counts), len(counts)):
+        raise InputError(f"expected a square matrix, not the shape {counts.shape}")
     return counts.diagonal(), counts.sum(axis=1), counts.sum(axis=0)
 
 

@@ -12,7 +12,7 @@ from priorwatch.metrics.figures import Curve, Figures, ratio
 
 # Tenths, for the calibration error, and finer near the ends, where rare events are scored.
 _TAIL = np.array([0.001, 0.003, 0.01, 0.03])
-_TENTHS = np.arange(1, 10) / 10
+_TENTHS = np.linspace(0, 1, 11)[1:-1]
 _EDGES = np.concatenate([_TAIL, _TENTHS, 1 - _TAIL[::-1]])
 _TENTH_STARTS = np.append(0, np.searchsorted(_EDGES, _TENTHS, side="right"))
 
@@ -40,7 +40,7 @@ class ProbabilityLoss:
             given = np.column_stack([1 - given, given])
         if given.size and not (given.min() >= 0 and given.max() <= 1):
             raise InputError("probabilities must be from 0 to 1")
-        truth, rows = class_indices(labels, given.shape[1]), np.arange(len(given))
+        truth, rows = class_indices(labels, given.shape[1], len(given)), np.arange(len(given))
         weight = np.broadcast_to(np.asarray(weights, np.float64), rows.shape)
         of_truth = given[rows, truth]
         if given.shape[1] == 2:

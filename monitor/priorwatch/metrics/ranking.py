@@ -29,7 +29,10 @@ class Ranking:
 
     def add(self, labels: ArrayLike, scores: ArrayLike, weights: ArrayLike = 1.0) -> Self:
         """Take ``(n,)`` labels, 0 or 1, and ``(n,)`` scores, on any scale, of class 1."""
-        positive, weight = class_indices(labels, 2), np.asarray(weights, np.float64)
+        positive, weight = (
+            class_indices(labels, 2, np.size(scores)),
+            np.asarray(weights, np.float64),
+        )
         table = np.array([scores, (1 - positive) * weight, positive * weight], np.float64)
         if np.isnan(table).any():
             raise InputError("scores and weights must not be NaN")

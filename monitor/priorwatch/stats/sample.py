@@ -82,3 +82,25 @@ def _thin(rows: Ints, weights: Floats, octaves: Floats, quota: int) -> tuple[Int
     kept = np.unique(order[np.searchsorted(chance[order].cumsum(), np.arange(quota) + 0.5)])
     stands_for = weights[kept] / chance[kept]
     return rows[kept], stands_for * (weights.sum() / stands_for.sum())
+
+
+def softened(sample: Sample) -> Sample:
+    """Let each row of a two-class sample count partly as its label, partly as its score says.
+
+    Rates counted from labels alone are unbiased but noisy, and those from calibrated scores are
+    steadier but inherit the calibration's faults. The scores' part is a half at most, and fades
+    as the rarer class outgrows some hundreds of rows. Each class keeps its total weight.
+
+    >>> sample = Sample(np.array([[0.9, 0.1], [0.1, 0.9]]), np.array([0, 1]), np.ones(2), {})
+    >>> softened(sample).weights.round(2)
+    array([0.95, 0.05, 0.05, 0.95])
+    """
+    hard = (sample.labels == np.arange(2)[:, None]) * sample.weights
+    soft, totals = sample.calibrated.T * sample.weights, hard.sum(axis=1, keepdims=True)
+    if not (totals.all() and soft.any(axis=1).all()):
+        return sample
+    part = 1 / (2 + totals.min() / 500)
+    weights = (1 - part) * hard + part * soft * totals / soft.sum(axis=1, keepdims=True)
+    fields = {name: np.tile(values, 2) for name, values in sample.fields.items()}
+    labels = np.arange(2).repeat(len(sample.labels))
+    return Sample(np.tile(sample.calibrated, (2, 1)), labels, weights.ravel(), fields)

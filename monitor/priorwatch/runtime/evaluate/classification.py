@@ -14,7 +14,7 @@ from priorwatch.costs import CostMatrix
 from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.classes import Classes
 from priorwatch.engine.events import Events
-from priorwatch.engine.fitting import _classes as infer_classes
+from priorwatch.engine.fitting import infer_classes
 from priorwatch.engine.inputs import probabilities
 from priorwatch.engine.keys import DEFAULT_MODEL
 from priorwatch.errors import InputError
@@ -22,7 +22,7 @@ from priorwatch.runtime.evaluate.grading import Grading
 from priorwatch.runtime.evaluate.label_free import label_free
 from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
 from priorwatch.runtime.logfile import Chunk, named_columns
-from priorwatch.runtime.reference import cost_tables, load_catalog
+from priorwatch.runtime.reference import cost_fields, cost_tables, load_catalog
 from priorwatch.settings.evaluate import ClassificationOptions, EvaluateOptions
 from priorwatch.stats.correction import two_columns
 
@@ -39,7 +39,9 @@ def evaluate_classifier(
     )
     needs = ["score", *named_columns(config.input, "model", "version", "segment")]
     selection, warnings = Selection(options.model), list[str]()
-    log = requiring(chunks, needs if referenced else [*needs, "label"], ())
+    # Where models have costs of their own, a field may be absent from another model's files.
+    required = () if config.models else cost_fields(config)
+    log = requiring(chunks, needs if referenced else [*needs, "label"], required)
     batches: Iterator[Batch] = ((events, selection.rows(events)) for events in log)
     batches = (batch for batch in batches if len(batch[1]))
     if (first := next(batches, None)) is None:
@@ -115,9 +117,11 @@ def _settle_classes(
     """Read on until the classes are known. Returns them, with the batches from the start."""
     held: list[Batch] = []
     seen: Counter[str] = Counter()
-    positive, named = config.input.positive, "score" in named_columns(config.input, "score")
+    positive, named = config.input.positive, named_columns(config.input, "score", "class_prefix")
     for events, rows in batches:
-        if named and events.score is not None:
+        if named == ["score"] and events.score is None:
+            raise InputError(f"no column {config.input.score!r}; --class-prefix names class scores")
+        if "score" in named and events.score is not None:
             events = replace(events, class_scores=None, class_names=())
         held.append((events, rows))
         if len(events.class_names) > 1:
@@ -128,16 +132,16 @@ def _settle_classes(
             seen.update({events.label.names[code]: count for code, count in found if code >= 0})
         if len(pair := _pair(seen, positive)) == 2:
             return Classes.infer(pair, [], positive), chain(held, batches)
-    pair = _pair(seen, positive)
     usual = Classes.infer([], [], positive)
-    if not seen or (pair and usual.index(pair[0]) >= 0):
+    if all(usual.index(name) >= 0 for name in seen):
         return usual, iter(held)
-    if pair and positive:
+    if len(seen) == 1 and positive:
         # A log of negatives alone is sound, unless the positive class was misspelt.
         warnings.append(f"no label is {positive!r}; every row counts as negative")
-        return Classes.infer([*pair, positive], [], positive), iter(held)
+        return Classes.infer([*seen, positive], [], positive), iter(held)
     listed = ", ".join(repr(name[:40]) for name, _ in seen.most_common(5))
-    raise InputError(f"the labels are {listed}; name the class of the score with --positive")
+    wrong = f", not {positive!r}" if positive else ""
+    raise InputError(f"the labels are {listed}{wrong}; name the score's class with --positive")
 
 
 def _pair(seen: Counter[str], positive: str | None) -> list[str]:

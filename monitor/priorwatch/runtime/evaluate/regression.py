@@ -1,6 +1,6 @@
 """Evaluates numeric forecasts on their rare extremes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from priorwatch.config import Config
 from priorwatch.metrics import Extremes, Relevance, UtilitySurface
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
-from priorwatch.runtime.logfile import Chunk, read_logs
+from priorwatch.runtime.logfile import Chunk, decode_rows, read_logs
 from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
 
 _ROWS_AT_ONCE = 2**17
@@ -50,7 +50,26 @@ def evaluate_forecasts(
 def _read(chunks: Iterable[Chunk], selection: Selection, names: tuple[str, ...]) -> Floats:
     """``(columns, n)``: a box plot needs every value before the first can be judged."""
     parts = [np.empty((len(names), 0))]
-    for events in requiring(chunks, (), names):
+    for events in requiring(_as_targets(chunks, names), (), names):
         rows = selection.finite(events, selection.rows(events), names)
         parts.append(np.array([events.fields[name][rows] for name in names]))
     return np.concatenate(parts, axis=1)
+
+
+def _as_targets(chunks: Iterable[Chunk], names: tuple[str, ...]) -> Iterator[Chunk]:
+    """Decode without the scores, and by the decimal mark under which more values can be read."""
+    decoders: dict[str, Decoder] = {}
+    for chunk in chunks:
+        if chunk.source not in decoders:
+            settings, unread = (
+                chunk.decoder.settings,
+                {"score": "", "class_prefix": "", "label": ""},
+            )
+            options = [
+                Decoder(settings.model_copy(update={**unread, "decimal": mark}), names)
+                for mark in settings.decimal or ".,"
+            ]
+            top = chunk.rows.slice(0, 1000)
+            gaps = [np.isnan([*decode_rows(each, top).fields.values()]).sum() for each in options]
+            decoders[chunk.source] = options[np.argmin(gaps)]
+        yield chunk._replace(events=decode_rows(decoders[chunk.source], chunk.rows))
