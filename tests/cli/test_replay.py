@@ -163,6 +163,7 @@ def test_other_fields_pass_through_unchanged(small, tmp_path):
         ("id,risk\n1,0.5", (), "Found: 'id', 'risk'"),
         ("score\n0.5", ("--segment", "region"), "no column 'region'"),
         ("score,region\n0.5,a", ("--segment", "region"), "the reference has no segments"),
+        ("Score,SCORE\n0.5,0.1", (), "both 'Score' and 'SCORE'"),
         ("score\n0.5", ("--label-delay", "10"), "no column 'label'"),
         ("score,label\n0.5,1", ("--label-delay", "2h"), "no column 'ts'"),
         ("score\n0.5", ("--cost-fn", "amount"), "no column 'amount'"),
@@ -237,6 +238,48 @@ def test_a_reversed_log_and_labels_of_no_class_are_warned_of(small, tmp_path):
     run = replay(small, tmp_path, tmp_path / "log.csv")
     assert "oldest first" in run.err
     assert "3 labels name no class" in run.err
+
+
+def test_parquet_columns_of_any_type_pass_through(small, tmp_path):
+    given = pa.table(
+        {
+            "score": [0.5, 7.0, 0.25],
+            "a": [{"b": 0.5}, {"b": 1.5}, None],
+            "a.b": [1, 2, 3],
+            "blob": [b"\xff"] * 3,
+            "big": pa.array([2**63 + 5] * 3, pa.uint64()),
+            "tags": [["x"], None, []],
+            "p_value": ["low", None, "high"],
+        }
+    )
+    pq.write_table(given, tmp_path / "log")
+    replay(small, tmp_path, tmp_path / "log")
+    assert read(tmp_path / "scores.parquet").select(given.schema.names) == given.take([0, 2])
+
+
+def test_nested_fields_can_be_mapped(small, tmp_path):
+    events = (
+        {"meta": {"at": row["ts"].timestamp()}, "out": {"p": row["score"]}, "label": row["label"]}
+        for row in read(small / "stream.parquet").to_pylist()
+    )
+    (tmp_path / "log").write_text("\n".join(map(json.dumps, events)))
+    replay(small, tmp_path, tmp_path / "log", "--score", "out.p", "--time", "meta.at")
+    assert read(tmp_path / "summary.json") == read(small / "expected/summary.json")
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+@pytest.mark.parametrize("seed", range(3))
+def test_every_line_of_a_damaged_log_is_accepted_or_rejected(small, tmp_path, kind, seed):
+    rng = np.random.default_rng(seed)
+    lines = [bytearray(line) for line in (small / f"stream.{kind}").read_bytes().splitlines()]
+    for line in lines[1 + seed :: 5]:
+        line[rng.integers(len(line))] = rng.choice(list(b"0123456789,.-e:{}[]x \\\0\xff"))
+    (tmp_path / "log").write_bytes(b"\n".join(lines))
+    replay(small, tmp_path, tmp_path / "log")
+    scores, rejected = read(tmp_path / "scores.parquet"), read(tmp_path / "rejected.jsonl")
+    assert len(scores) + len(rejected) == 6000
+    assert 0 < len(rejected) <= 1200
+    assert np.isfinite([scores["calibrated"], scores["corrected"]]).all()
 
 
 def test_shadow_mode_applies_nothing(small, tmp_path):

@@ -23,7 +23,7 @@ from priorwatch_connectors.files.text import (
 
 HEADER_LINES = 50
 """How far down a file its header is looked for."""
-MAX_RECORD_LINES = 10_000
+MAX_RECORD_LINES = 1000
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
 

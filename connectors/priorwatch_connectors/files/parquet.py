@@ -11,7 +11,9 @@ from priorwatch_connectors.files.records import nested_columns
 from priorwatch_connectors.files.rows import Rows, distinct_names
 
 BATCH_ROWS = 1 << 17
-BATCH_CELLS = 2 << 20
+BATCH_CELLS = 1 << 19
+LEAST_ROWS = 2048
+"""Below this, handling each column of a wide file would cost more than its values do."""
 BATCH_BYTES = 32 << 20
 
 
@@ -21,7 +23,10 @@ def read_parquet(file: Any, paths: Collection[str]) -> Iterator[tuple[Rows, floa
     about = reader.metadata
     names = distinct_names(reader.schema_arrow.names)
     size = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
-    limits = (BATCH_CELLS // (about.num_columns or 1), BATCH_BYTES * about.num_rows // (size or 1))
+    limits = (
+        max(BATCH_CELLS // (about.num_columns or 1), LEAST_ROWS),
+        BATCH_BYTES * about.num_rows // (size or 1),
+    )
     batches = reader.iter_batches(max(1, min(BATCH_ROWS, *limits)), use_threads=False)
     if not about.num_rows:
         batches = [pa.RecordBatch.from_pylist([], reader.schema_arrow)]

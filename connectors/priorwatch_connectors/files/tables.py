@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 from priorwatch_connectors.files.records import EXACT_IN_FLOAT
 
 GROUP_BYTES = 16 << 20
+GROUP_BYTES_PER_COLUMN = 32 << 10
+"""Each row group's index stays in memory, so a wide table needs fewer, larger groups."""
 GROUP_BATCHES = 1000
 
 # A decimal that a float spells back the same. Not 007, 1.10 or 1e5, which may be names.
@@ -35,7 +37,7 @@ class TableWriter:
         self._first_group = ""
         self._spooled: dict[str, list[int]] = {}
         self._types: dict[str, pa.DataType] = {}
-        self._large: set[str] = set()
+        self._peaks: dict[str, int] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -67,18 +69,18 @@ class TableWriter:
         before, kind = self._types.get(name, pa.null()), column.type
         if untyped and before != pa.string():
             kind, column = _narrowest(column)
-        if pa.types.is_integer(column.type) and name not in self._large:
+        peak = self._peaks.get(name, 0)
+        if pa.types.is_integer(column.type):
             extremes = pc.min_max(column).as_py().values()
-            if any(abs(value or 0) > EXACT_IN_FLOAT for value in extremes):
-                self._large.add(name)
+            peak = self._peaks[name] = max(peak, *(abs(value or 0) for value in extremes))
         if kind != before:
             try:
                 schemas = [pa.schema({name: each}) for each in (before, kind)]
                 kind = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
             except pa.ArrowException:
                 kind = pa.string()
-        rounds = name in self._large and pa.types.is_floating(kind)
-        self._types[name] = pa.string() if rounds else kind
+        rounds = peak > EXACT_IN_FLOAT and pa.types.is_floating(kind)
+        self._types[name] = pa.string() if rounds or (peak > 2**63 and kind == pa.int64()) else kind
 
     def __exit__(self, failure: object, *_: object) -> None:
         with self._stack:
@@ -145,7 +147,8 @@ class _Sink:
         counts = {
             field.name
             for field in schema
-            if pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type)
+            if (pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type))
+            and "." not in field.name  # Parquet would take it for a path.
         }
         rest = [name for name in schema.names if name not in floats and name not in counts]
         self._writer = pq.ParquetWriter(
@@ -167,7 +170,8 @@ class _Sink:
     def write(self, batch: pa.RecordBatch) -> None:
         self._batches.append(batch)
         self._bytes += batch.get_total_buffer_size()
-        if self._bytes >= GROUP_BYTES or len(self._batches) >= GROUP_BATCHES:
+        limit = max(GROUP_BYTES, GROUP_BYTES_PER_COLUMN * len(self.schema))
+        if self._bytes >= limit or len(self._batches) >= GROUP_BATCHES:
             self._flush()
 
     def _flush(self) -> None:

@@ -76,6 +76,8 @@ def _detection(baseline: Baseline, settings: MonitorSettings) -> list[str]:
     def about(rows: float | None) -> str:
         return "cannot show" if rows is None else f"{float(f'{rows:.2g}'):,.0f}"
 
+    if not baseline.rows:
+        return ["with no reference rows, the shifts that can be detected cannot be predicted"]
     found = detectability(baseline, settings)
     rows = [["class", "share", "rise to", "rows", "fall to", "rows", "rows for doubled odds"]]
     if len(found) > MOST_CLASSES:

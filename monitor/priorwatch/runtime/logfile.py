@@ -93,6 +93,8 @@ def fit_decoder(decoder: Decoder, rows: Rows, needs: Collection[str] = ("score",
         for name in decoder.fields if key == "fields" else [getattr(settings, key)]:
             if find(name, columns) is None and not (key == "score" and len(scores) > 1):
                 raise InputError(_missing(key, name, settings.class_prefix, list(columns)))
+    if score and score != settings.score and (rival := find(score, set(columns) - {score})):
+        raise InputError(f"both {score!r} and {rival!r} could be the score; name one with --score")
     if settings.decimal is None:
         amounts = [columns[found] for name in decoder.fields if (found := find(name, columns))]
         # 1,234 is no evidence in an amount, where the comma may group thousands.

@@ -41,7 +41,7 @@ class Replayed(NamedTuple):
 
 def needed_columns(config: Config) -> list[str]:
     """The ``[input]`` settings whose columns the configuration relies on."""
-    needs = ["score", *named_columns(config.input, "time", "id", "model", "version", "segment")]
+    needs = ["score", *named_columns(config.input, "time", "model", "version", "segment")]
     if config.labels.file:
         needs.append("id")
     elif config.labels.delay is not None:
@@ -69,7 +69,7 @@ def open_logs(
 def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[Chunk]]:
     """Load the catalog once the log has shown its columns, and give the log back whole."""
     first = list(islice(chunks, 1))
-    return load_catalog(config, first[0].events if first else None), chain(first, chunks)
+    return load_catalog(config, first[0].events if first else None), chain(iter(first), chunks)
 
 
 class _Journal:

@@ -36,6 +36,12 @@ def _time_format(text: str) -> str:
     return text
 
 
+def _one_character(text: str) -> str:
+    if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
+        raise ValueError("expected one character, such as ; or a tab")
+    return text
+
+
 ClassName = Annotated[str, BeforeValidator(_class_name)]
 
 
@@ -68,7 +74,7 @@ class InputSettings(Section):
 
     format: Literal["csv", "jsonl", "parquet"] | None = None
     """Unset: told from the file's first bytes."""
-    delimiter: Annotated[str, Field(pattern=r"^[\t -!#-~]$")] | None = None
+    delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
     batch_rows: Annotated[int, Field(ge=1, le=10_000_000)] = 131_072
     """The most rows read at a time. It changes speed and memory, never a result."""
