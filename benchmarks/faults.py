@@ -55,7 +55,7 @@ class Saboteur:
             self._app.start()
         else:
             self._broker.stop(kill=self._rng.random() < 0.5)
-            self._broker.start()
+            self._broker.restart()
 
     def recover(self):
         while len(self.living()) < 2:
@@ -97,7 +97,7 @@ def endure(broker, folder, client, events, faults, seed=0, delivery="exactly-onc
             assert producer.flush(120) == 0
             saboteur.recover()
             # The next fault should hit a deployment that is working again.
-            until(lambda: app.topics.consumed(f"priorwatch.{topic}", topic) >= end, 180)  # noqa: B023
+            app.settle((first + end) // 2, 180)
         app.settle(events, 180)
         for worker in saboteur.living():
             app.stop(worker)

@@ -56,7 +56,7 @@ def main():
                     broker.stop(kill=True)
                     time.sleep(args.outage)
                     show(f"after {args.outage} s without a broker")
-                    broker.start()
+                    broker.restart()
                 app.settle(done * ROUND, 300)
                 if done % max(1, rounds // 10) == 0:
                     show(f"{done * ROUND:,}")

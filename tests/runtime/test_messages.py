@@ -7,7 +7,7 @@ import pytest
 from priorwatch.config import load_config
 from priorwatch.engine.scorer import PolicyBook, score
 from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.messages import Annotator, parse_messages
+from priorwatch.runtime.messages import Annotators, parse_messages
 from priorwatch.runtime.reference import load_catalog
 from tests.support.deployment import write_baseline
 
@@ -21,9 +21,9 @@ def correct(tmp_path_factory):
     def run(*values):
         parsed = parse_messages(values, None, {})
         events = Decoder(config.input).decode_records(parsed.records, parsed.faults)
-        (part,) = score(events, catalog, PolicyBook(catalog)).parts
-        annotator = Annotator(part.model)
-        outputs = annotator.annotate(part, parsed.bodies, parsed.records)
+        parts = score(events, catalog, PolicyBook(catalog)).parts
+        annotator = Annotators(catalog)
+        outputs = annotator.annotate(parts, parsed.bodies, parsed.records)
         assert all(
             len(a) <= len(b) + annotator.room for a, b in zip(outputs, parsed.bodies, strict=True)
         )

@@ -4,6 +4,7 @@ import argparse
 import base64
 import contextlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -23,6 +24,7 @@ ARTIFACTS = [
 ]
 START_SECONDS = 120
 READY_LINE = "Kafka Server started"
+FENCED_LINE = "Performing controller activation.*BrokerRegistrationChangeRecord.*fenced=1"
 
 SETTINGS = {
     "process.roles": "broker,controller",
@@ -37,8 +39,9 @@ SETTINGS = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
     "group.initial.rebalance.delay.ms": 0,
     "group.min.session.timeout.ms": 1000,
-    "broker.session.timeout.ms": 3000,
-    "broker.heartbeat.interval.ms": 500,
+    # The broker must never run while its partitions have no leader; see Broker.restart.
+    "controlled.shutdown.enable": "false",
+    "broker.session.timeout.ms": 600_000,
     "log.cleaner.dedupe.buffer.size": 16 << 20,
     "log.index.size.max.bytes": 1 << 20,
 }
@@ -52,6 +55,8 @@ rootLogger.level=WARN
 rootLogger.appenderRef.out.ref=out
 logger.start.name=kafka.server.KafkaRaftServer
 logger.start.level=INFO
+logger.fence.name=org.apache.kafka.controller.ClusterControlManager
+logger.fence.level=INFO
 """
 
 
@@ -128,7 +133,7 @@ class Broker:
         self._folder = Path(tempfile.mkdtemp(prefix="priorwatch-kafka-"))
         try:
             self._format()
-            self.start()
+            self._launch(READY_LINE)
         except BaseException:
             self.close()
             raise
@@ -137,16 +142,35 @@ class Broker:
     def __exit__(self, *_):
         self.close()
 
-    def start(self):
-        """Start on the data left by the last run, and wait until it serves."""
+    def restart(self):
+        """Start again on the data that ``stop`` left, and wait until it serves.
+
+        Kafka 4.4.0 takes a partition without a leader for a deleted one, and writes no marker to
+        it when a transaction ends. A lone node would be in that state as its last life's session
+        runs out. So the controller runs alone first and sees to that, as it would in a cluster.
+        """
+        listener = f"CONTROLLER://{self.address_for('CONTROLLER')}"
+        self._launch(
+            FENCED_LINE,
+            "process.roles=controller",
+            f"listeners={listener}",
+            f"advertised.listeners={listener}",
+            "broker.session.timeout.ms=200",
+        )
+        time.sleep(0.5)  # The line is logged just before the change is stored.
+        self.stop()
+        self._launch(READY_LINE)
+
+    def _launch(self, awaited, *overrides):
         log = self._folder / "broker.log"
+        options = [word for each in overrides for word in ("--override", each)]
         with log.open("w") as output:
-            command = self._java("kafka.Kafka", self._folder / "server.properties")
+            command = self._java("kafka.Kafka", self._folder / "server.properties", *options)
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT
             )
         deadline = time.monotonic() + START_SECONDS
-        while READY_LINE not in log.read_text():
+        while not re.search(awaited, log.read_text(), re.DOTALL):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 raise BrokerError(f"the broker did not start:\n{log.read_text()[-4000:]}")
             time.sleep(0.1)

@@ -8,7 +8,7 @@ from typing import Any
 
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from priorwatch_connectors.errors import ConnectorError
@@ -75,8 +75,9 @@ class ConfluentCluster(Cluster):
         }
         self._options: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
         self._causes: list[str] = []
+        noting: dict[str, Any] = {"error_cb": self._note}
         with _translated("set up the Kafka client"):
-            self._admin = AdminClient(self._options | {"error_cb": self._note})
+            self._admin = AdminClient(self._options | noting)
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -101,7 +102,7 @@ class ConfluentCluster(Cluster):
                     raise
 
     def settings(self, topic: str) -> dict[str, str]:
-        resource = ConfigResource(ResourceType.TOPIC, topic)
+        resource = ConfigResource("topic", topic)
         with suppress(ConnectorError), _translated(f"describe {topic}"):
             answer = self._admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
             return {name: entry.value for name, entry in answer[resource].result().items()}

@@ -76,14 +76,24 @@ def _bounded(seconds: float, call: Callable[[], object]) -> None:
         raise errors.KafkaTimeoutError("the broker does not answer") from None
 
 
-class _Causes(logging.Handler):
-    """Why a connection failed: kafka-python logs that, and raises only a timeout."""
+class _Log(logging.Handler):
+    """Passes on a line every few seconds, where an outage makes kafka-python log hundreds."""
 
-    last = "no answer"
+    cause = "no answer"
+    """Why a connection last failed: kafka-python logs that, and raises only a timeout."""
+    _quiet_until = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Connection failed"):
-            self.last = record.getMessage()
+        if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
+            self.cause = str(record.args[1])
+        if record.created >= self._quiet_until and logging.root.hasHandlers():
+            self._quiet_until = record.created + 5
+            logging.root.handle(record)
+
+
+_log = _Log(logging.WARNING)
+logging.getLogger("kafka").addHandler(_log)
+logging.getLogger("kafka").propagate = False
 
 
 class PureCluster(Cluster):
@@ -104,16 +114,12 @@ class PureCluster(Cluster):
             "reconnect_backoff_max_ms": 1000,
         }
         self._lean = self._options | {"metrics_enabled": False, "allow_auto_create_topics": False}
-        causes, logger = _Causes(), logging.getLogger("kafka.net.manager")
-        logger.addHandler(causes)
         try:
             self._admin = KafkaAdminClient(**self._options, request_timeout_ms=_REQUEST_MS)
         except errors.KafkaError:
-            raise Interrupted(f"cannot reach {connection.brokers}: {causes.last}") from None
+            raise Interrupted(f"cannot reach {connection.brokers}: {_log.cause}") from None
         except ValueError as error:
             raise ConnectorError(f"cannot use {connection.brokers}: {error}") from None
-        finally:
-            logger.removeHandler(causes)
 
     def partitions(self) -> dict[str, int]:
         with _translated(f"reach {self._connection.brokers}"):

@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from priorwatch.engine.catalog import Model
+from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.scorer import Scored
+from priorwatch.runtime.columns import Decoder
+from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.jsonlines import MAX_DEPTH, parse_object
 
 MAX_EXPANDED_BYTES = 32 << 20
@@ -120,7 +122,48 @@ def _split(message: bytes, path: Sequence[str]) -> list[bytes]:
     ]
 
 
-class Annotator:
+class _KnownClasses:
+    def __init__(self, catalog: Catalog) -> None:
+        self._classes = {model.baseline.classes for model in catalog.models.values()}
+
+    def __contains__(self, name: str) -> bool:
+        return any(classes.index(name) >= 0 for classes in self._classes)
+
+
+def catalog_decoder(settings: InputSettings, catalog: Catalog, *, ids: bool) -> Decoder:
+    """Reads only known classes, or one odd message could make a whole batch very wide."""
+    known = settings.classes or _KnownClasses(catalog)
+    return Decoder(settings.model_copy(update={"classes": known}), catalog.fields, ids=ids)
+
+
+class Annotators:
+    """Adds what was made of each event to its JSON, for any model of a catalog."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        models = catalog.models.values()
+        self._by_baseline = {model.baseline.fingerprint: _Annotator(model) for model in models}
+        actions = {action for model in models for action in model.costs.actions}
+        self.room = max(each.room for each in self._by_baseline.values())
+        """The most bytes that are added to an event."""
+        self.room += max(len(_encode(action)) for action in actions)
+
+    def annotate(
+        self, parts: Iterable[Scored], bodies: list[bytes], records: list[dict[str, Any]]
+    ) -> list[bytes | None]:
+        """Each event's corrected form; None for one that is in no part."""
+        outputs: list[Any] = [None] * len(bodies)
+        for part in parts:
+            annotate = self._by_baseline[part.model.baseline.fingerprint].annotate
+            if len(part.rows) == len(outputs):
+                outputs = annotate(part, bodies, records)
+            elif rows := part.rows.tolist():
+                chosen = annotate(part, [bodies[n] for n in rows], [records[n] for n in rows])
+                for row, output in zip(rows, chosen, strict=True):
+                    outputs[row] = output
+        return outputs
+
+
+class _Annotator:
     """Adds one model's fields to events' JSON, leaving the bytes that were there as they are."""
 
     def __init__(self, model: Model) -> None:
@@ -131,9 +174,7 @@ class Annotator:
         self._names = frozenset([*names, "decision", "policy"])
         fields = b"".join(b",%b:%%b" % _encode(name).replace(b"%", b"%%") for name in names)
         self._template = b"%b" + fields + b',"decision":%b,"policy":%d}'
-        longest = max(len(_encode(action)) for action in model.costs.actions)
-        self.room = len(self._template) + longest + _NUMBER_BYTES * (len(names) + 2)
-        """The most bytes that are added to an event."""
+        self.room = len(self._template) + _NUMBER_BYTES * (len(names) + 2)
 
     def annotate(self, part: Scored, bodies: list[bytes], records: list[Any]) -> list[bytes]:
         """The corrected form of each event of ``part``, given just their bodies and records."""

@@ -9,13 +9,11 @@ import msgspec
 import numpy as np
 
 from priorwatch.arrays import Ints
-from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.events import NO_TIME, Events
 from priorwatch.engine.scorer import PolicyBook, Scoring, score
-from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.kafka.ordering import merge_times, reached
 from priorwatch.runtime.kafka.worker import Worker
-from priorwatch.runtime.messages import Annotator, Parsed, parse_messages
+from priorwatch.runtime.messages import Annotators, Parsed, catalog_decoder, parse_messages
 from priorwatch_connectors.kafka import Headers, Messages, Producer
 
 _HEADER_OVERHEAD = 10
@@ -148,16 +146,6 @@ class Outcome(NamedTuple):
     """Per partition: its messages, the events in them, and the time reached."""
 
 
-class _KnownClasses:
-    """Only these are read, or one odd message could make a whole batch very wide."""
-
-    def __init__(self, catalog: Catalog) -> None:
-        self._classes = {model.baseline.classes for model in catalog.models.values()}
-
-    def __contains__(self, name: str) -> bool:
-        return any(classes.index(name) >= 0 for classes in self._classes)
-
-
 class Corrector:
     """Scores batches under one configuration, and sends the results."""
 
@@ -166,12 +154,9 @@ class Corrector:
         self.setup = worker.setup
         config, catalog, _ = self.setup
         self.book = PolicyBook(catalog)
-        self._annotators = {m.baseline.fingerprint: Annotator(m) for m in catalog.models.values()}
-        room = max(each.room for each in self._annotators.values())
-        self._reader = Reader(worker, worker.settings.predictions, room)
-        known = config.input.classes or _KnownClasses(catalog)
-        settings = config.input.model_copy(update={"classes": known})
-        self._decoder = Decoder(settings, catalog.fields, ids=bool(config.labels.topic))
+        self._annotators = Annotators(catalog)
+        self._reader = Reader(worker, worker.settings.predictions, self._annotators.room)
+        self._decoder = catalog_decoder(config.input, catalog, ids=bool(config.labels.topic))
 
     def correct(self, polled: Sequence[Messages], producer: Producer) -> Outcome:
         batch = self._reader.read(self._worker.names.events, polled)
@@ -180,15 +165,7 @@ class Corrector:
         events = replace(events, ts=np.concatenate(times))
         scoring = score(events, self.setup.catalog, self.book)
 
-        outputs: list[Any] = [None] * len(batch.bodies)
-        for part in scoring.parts:
-            annotate = self._annotators[part.model.baseline.fingerprint].annotate
-            if len(part.rows) == len(outputs):
-                outputs = annotate(part, batch.bodies, batch.records)
-            elif rows := part.rows.tolist():
-                bodies, records = [batch.bodies[n] for n in rows], [batch.records[n] for n in rows]
-                for row, output in zip(rows, annotate(part, bodies, records), strict=True):
-                    outputs[row] = output
+        outputs = self._annotators.annotate(scoring.parts, batch.bodies, batch.records)
         for piece in batch.pieces:
             self._send(producer, piece, outputs[piece.start :][: len(piece.parsed.bodies)])
         if scoring.rejects:

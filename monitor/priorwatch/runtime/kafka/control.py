@@ -38,7 +38,8 @@ class Bulletin:
         self._fresh: dict[tuple[str, str | None], Policy] = {}
         self.progress: wire.Progress | None = None
         """Set only after the policies that came before it."""
-        self.heard = time.monotonic()
+        self.heard: float | None = None
+        """When progress was last announced, not counting what the topic held at the start."""
         self.loaded = threading.Event()
         self.news = threading.Event()
 
@@ -62,7 +63,8 @@ class Bulletin:
         self._on_policies(policies)
         for record in records:
             if isinstance(record, wire.Progress):
-                self.progress, self.heard = record, time.monotonic()
+                self.progress = record
+                self.heard = time.monotonic() if self.loaded.is_set() else None
         self.news.set()
         return [each for each in records if isinstance(each, wire.Reply)]
 

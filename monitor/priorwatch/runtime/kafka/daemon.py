@@ -62,8 +62,9 @@ def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool 
     ]
     for thread in threads:
         thread.start()
+    started = time.monotonic()
     while not services.stopping.wait(0.2):
-        _supervise(worker, bulletin)
+        _supervise(worker, bulletin, started)
     deadline = time.monotonic() + STOP_SECONDS
     for thread in threads:
         thread.join(max(0, deadline - time.monotonic()))
@@ -88,16 +89,16 @@ def _persist(worker: Worker, role: Callable[[], None], failures: list[BaseExcept
         gc.collect()  # The clients that were just closed hold buffers in cycles.
 
 
-def _supervise(worker: Worker, bulletin: Bulletin) -> None:
+def _supervise(worker: Worker, bulletin: Bulletin, started: float) -> None:
     services, now = worker.services, time.monotonic()
     if reloaded := services.reloaded():
         worker.setup = Setup(*reloaded, refit=True)
     if all(now - turned < _STUCK_SECONDS for turned in list(worker.turned.values())):
         services.beat()
     patience = worker.settings.session_timeout.total_seconds() + 2 * HEARTBEAT_SECONDS
-    if now - bulletin.heard > patience:
+    if now - (bulletin.heard or started) > patience:
         services.unready("no word from the learner: the broker may be unreachable")
-    elif worker.scoring and bulletin.progress is not None:
+    elif worker.scoring and bulletin.heard is not None:
         services.ready()
     elif services.why_unready() is None:
         services.unready("rejoining the scorers' group")

@@ -15,11 +15,11 @@ from priorwatch.engine.events import Coded
 from priorwatch.engine.joiner import Joiner
 from priorwatch.engine.scorer import Scored
 from priorwatch.engine.summary import Labelled
-from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.kafka import wire
 from priorwatch.runtime.kafka.batches import Reader
 from priorwatch.runtime.kafka.control import Bulletin
 from priorwatch.runtime.kafka.worker import Worker, fingerprint
+from priorwatch.runtime.replay import label_decoder
 
 _MAX_TEXT = 200
 _TEXT_BYTES = _MAX_TEXT + 3
@@ -76,8 +76,7 @@ def run_forwarder(worker: Worker, bulletin: Bulletin, topic: str) -> None:
             if not polled:
                 continue
             batch = reader.read(topic, polled)
-            only_labels = {"score": "", "class_prefix": "", "time": ""}
-            decoder = Decoder(config.input.model_copy(update=only_labels), ids=True)
+            decoder = label_decoder(config.input.model_copy(update={"time": ""}))
             events = decoder.decode_records(batch.records, batch.faults)
             ids, labels, rejects = [], [], dict(events.faults)
             for row in range(len(batch.records)):

@@ -57,7 +57,7 @@ class Ledger:
         parts = self._store.load()
         if has_run and not parts:
             raise InputError(
-                f"this group has run before, but its state is gone from {self._worker.names.state}; "
+                f"this group has run, but its state is gone from {self._worker.names.state}; "
                 "to start afresh, choose another kafka.prefix and kafka.group"
             )
         self._worker.services.outbox.restore(parts.get("outbox"))

@@ -39,7 +39,8 @@ def merge_times(times: Ints, stamps: Ints, *, spread: bool) -> Ints:
         return times
     starts = np.flatnonzero(np.append(True, times[1:] != times[:-1]))
     lengths = np.diff(starts, append=len(times))
-    return times + (index - starts.repeat(lengths)) * 1000 // lengths.repeat(lengths)
+    shift: Ints = (index - starts.repeat(lengths)) * 1000 // lengths.repeat(lengths)
+    return times + shift
 
 
 def reached(times: Ints) -> int:

@@ -144,7 +144,7 @@ class _Scorer:
         for scoring in self._scored:
             worker.services.scored(scoring.parts, scoring.rejects)
         self._scored, self._offsets, self._told = [], {}, marks
-        self._answered = progress and progress.question
+        self._answered = progress.question if progress else None
         self._commit_at = now + self._interval
 
 
