@@ -11,8 +11,8 @@ import structlog
 
 from priorwatch.config import Config
 from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.learner import Update
 from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.records import Update
 from priorwatch.engine.storage import pack, unpack
 from priorwatch.errors import InputError
 from priorwatch.runtime.follow.commands import Answer, Mailbox
