@@ -12,10 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from priorwatch.engine.records import Alert, Policy, Status
+from priorwatch.engine.records import Alert, Policy, Status, Update
 
 if TYPE_CHECKING:
-    from priorwatch.engine.learner import Update
     from priorwatch.engine.scorer import Scored
 
 _RECENT = 500

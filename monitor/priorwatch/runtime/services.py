@@ -23,8 +23,7 @@ from priorwatch_connectors.hooks.outbox import Outbox, Route
 if TYPE_CHECKING:
     from priorwatch.config import Config
     from priorwatch.engine.catalog import Catalog
-    from priorwatch.engine.learner import Update
-    from priorwatch.engine.records import Policy, Status
+    from priorwatch.engine.records import Policy, Status, Update
     from priorwatch.engine.scorer import Scored
     from priorwatch_connectors.hooks.base import DeliveryError, Record
 

@@ -177,7 +177,7 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
         daemon.write(lines[:11_000])
         if os.environ.get("REGENERATE_STORED"):
             STORED.mkdir(exist_ok=True)
-            write_baseline(STORED / "baseline.json", rows=5000)
+            write_baseline(STORED / "baseline.json", rows=2500)
             daemon.start().settle(11_000)
             daemon.stop()
             shutil.copy(daemon.out / "state" / "checkpoint", STORED / "checkpoint-1")
