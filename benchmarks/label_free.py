@@ -1,6 +1,6 @@
 """Label-free performance under label shift, beside NannyML's CBPE.
 
-    python -m benchmarks.label_free [--peers PYTHON] [--seeds N]
+    python -m benchmarks.label_free [--peers PYTHON] [--seeds N] [--reference-rows N]
 
 ``PYTHON`` is an interpreter that has NannyML. Both tools get the same labelled reference and the
 same stream without its labels, and estimate how the same decisions did on each chunk that follows
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-REFERENCE, STABLE, CHUNK, CHUNKS = 50_000, 30_000, 50_000, 4
+STABLE, CHUNK, CHUNKS = 30_000, 50_000, 4
 SHIFTS = [  # prior before, prior after, separation of the classes
     (0.02, 0.06, 2.5),
     (0.30, 0.45, 1.8),
@@ -39,7 +39,7 @@ def truth(labels, decisions, miss):
     return np.column_stack([hits / flagged.sum(axis=1), hits / y.sum(axis=1), cost])
 
 
-def watch(before, after, separation, seed):
+def watch(before, after, separation, seed, reference_rows=50_000):
     """Run priorwatch on one stream. Returns its estimates by rule, and what CBPE needs."""
     from priorwatch.costs import CostMatrix
     from priorwatch.engine.catalog import Catalog, Model
@@ -53,7 +53,7 @@ def watch(before, after, separation, seed):
         "separation": separation,
         "rng": np.random.default_rng(seed),
     }
-    known, known_labels = simulate(np.full(REFERENCE, before), **model)
+    known, known_labels = simulate(np.full(reference_rows, before), **model)
     scores, labels = simulate(np.repeat([before, after], [STABLE, CHUNK * CHUNKS]), **model)
     [baseline] = fit_baselines(Events(score=known, label=Coded(known_labels, ["0", "1"]))).values()
     miss = min(10, (1 - before) / before)
@@ -131,6 +131,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", metavar="PYTHON", default=sys.executable)
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--reference-rows", type=int, default=50_000)
     parser.add_argument("--cbpe", metavar="FOLDER", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.cbpe:
@@ -140,7 +141,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for index, shift in enumerate(SHIFTS):
             for seed in range(args.seeds):
-                estimates, share, data = watch(*shift, seed=[index, seed])
+                estimates, share, data = watch(*shift, [index, seed], args.reference_rows)
                 withheld.append(share)
                 np.savez(Path(folder, f"{index}-{seed}.npz"), **data)
                 for rule in RULES:

@@ -76,6 +76,11 @@ def test_the_table_shows_figures_and_reasons(save):
     assert (table["roc_auc"], table["precision"]) == ("1", "- no row was predicted positive")
 
 
+def test_logits_too_large_for_a_probability_keep_their_order(save):
+    log = save("score,label\n-50,0\n45,0\n60,1\n", "log.csv")
+    assert holds(evaluated(log, "--scale", "logit"), roc_auc=1, precision=0.5)
+
+
 def test_threshold_beta_and_the_repair_are_applied(save):
     log = frame()
     found = evaluated(save(log), "--threshold", 0.2, "--beta", 2, "--negatives-kept", 0.25)

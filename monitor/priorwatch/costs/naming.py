@@ -26,7 +26,7 @@ def build(settings: "CostSettings", classes: Sequence[str]) -> CostMatrix:
     """
     costs = _bind(settings, tuple(classes))
     if found := faults(costs, settings.class_independent):
-        raise InputError("; ".join(f"costs: {finding.message}" for finding in found))
+        raise InputError("; ".join(finding.message for finding in found))
     return costs
 
 
@@ -40,7 +40,7 @@ def findings(settings: "CostSettings", classes: Sequence[str]) -> list[Finding]:
     try:
         costs = _bind(settings, tuple(classes))
     except InputError as error:
-        return [Finding("error", str(error).removeprefix("costs: "))]
+        return [Finding("error", str(error))]
     return faults(costs, settings.class_independent) or idle_actions(costs)
 
 
@@ -61,7 +61,7 @@ def _bind(settings: "CostSettings", classes: tuple[str, ...]) -> CostMatrix:
         given = {(1, 0): settings.fp, (0, 1): settings.fn}
         entries = {cell: entry for cell, entry in given.items() if entry is not None}
     else:
-        raise InputError(f"costs: fp and fn need two classes, not {len(classes)}; give a matrix")
+        raise InputError(f"fp and fn need two classes, not {len(classes)}; give a matrix")
 
     sign = -1 if settings.benefits else 1
     factors: dict[str, Floats] = defaultdict(lambda: np.zeros_like(constant))
@@ -81,9 +81,9 @@ def _row(action: str, row: Mapping[str, "Entry"], classes: tuple[str, ...]) -> l
     if unknown := sorted(set(row) - {*classes, "*"}):
         listed = ", ".join(map(repr, classes[:10])) + (", ..." if len(classes) > 10 else "")
         raise InputError(
-            f"costs: action {action!r} names the class {unknown[0]!r}, but the classes are "
+            f"action {action!r} names the class {unknown[0]!r}, but the classes are "
             f"{listed}. A matrix goes by action first, then by class"
         )
     if "*" not in row and (missing := [name for name in classes if name not in row]):
-        raise InputError(f"costs: action {action!r} has no entry for the class {missing[0]!r}")
+        raise InputError(f"action {action!r} has no entry for the class {missing[0]!r}")
     return [row[name if name in row else "*"] for name in classes]

@@ -49,7 +49,10 @@ def class_indices(values: ArrayLike, classes: int, rows: int) -> Ints:
     given = np.asarray(values)
     if given.shape != (rows,):
         raise InputError(f"expected one label for each of {rows} rows, not the shape {given.shape}")
-    if given.dtype.kind not in "biuf" or not np.isin(given, np.arange(classes)).all():
+    whole = given.dtype.kind in "biu" or (
+        given.dtype.kind == "f" and (given == given.round()).all()
+    )
+    if not whole or given.min(initial=0) < 0 or given.max(initial=0) >= classes:
         raise InputError(f"classes and actions must be given as indices from 0 to {classes - 1}")
     return given.astype(np.int64, copy=False)
 

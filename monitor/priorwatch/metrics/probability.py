@@ -44,11 +44,12 @@ class ProbabilityLoss:
         weight = np.broadcast_to(np.asarray(weights, np.float64), rows.shape)
         of_truth = given[rows, truth]
         if given.shape[1] == 2:
-            stated, happened = given[:, 1], truth
+            stated, happened = given[:, 1], truth.astype(np.float64)
             squares = (stated - truth) ** 2
         else:
-            likeliest = given.argmax(axis=1)
-            stated, happened = given[rows, likeliest], likeliest == truth
+            stated = given.max(axis=1)
+            # Classes that tie for likeliest share the credit.
+            happened = (of_truth == stated) / (given == stated[:, None]).sum(axis=1, dtype=np.int32)
             squares = np.einsum("nk,nk->n", given, given) - 2 * of_truth + 1
         logs = np.log(np.maximum(of_truth, np.finfo(np.float64).eps))
         self._losses += -(logs * weight).sum(), (squares * weight).sum()

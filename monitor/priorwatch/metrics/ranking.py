@@ -89,10 +89,15 @@ class Ranking:
     def _table(self) -> Floats:
         """``(3, distinct)``: rising scores, with their negatives and positives."""
         if len(self._tables) > 1:
-            scores, *weights = np.concatenate(self._tables, axis=1)
-            distinct, index = np.unique(scores, return_inverse=True)
-            self._tables = [np.array([distinct, *(np.bincount(index, w) for w in weights)])]
-            self._unsorted = 0
+            table = np.concatenate(self._tables, axis=1)
+            self._tables, self._unsorted = [table], 0
+            order = table[0].argsort()
+            for row in table:
+                row[:] = row[order]
+            if (repeated := table[0, 1:] == table[0, :-1]).any():
+                starts = np.flatnonzero(np.append(True, ~repeated))
+                self._tables = [np.add.reduceat(table, starts, axis=1)]
+                self._tables[0][0] = table[0, starts]
         return self._tables[0]
 
 

@@ -48,7 +48,9 @@ class Extremes:
             raise InputError("true values and forecasts must be finite, and equally many")
         actual, claimed = self.surface.relevance(y), self.surface.relevance(forecast)
         event, alarm = actual >= self.threshold, claimed >= self.threshold
-        utility, squares = self.surface(y, forecast), (forecast - y) ** 2
+        with np.errstate(over="ignore", invalid="ignore"):
+            utility, squares = self.surface(y, forecast), (forecast - y) ** 2
+            weighted_squares = actual * squares
         terms = {
             "rows": len(y),
             "events": event,
@@ -56,7 +58,7 @@ class Extremes:
             "utility": utility,
             "squares": squares,
             "errors": np.abs(forecast - y),
-            "sera": actual * squares,
+            "sera": weighted_squares,
             "won_on_events": 1 + utility[event],
             "most_on_events": 1 + actual[event],
             "won_on_alarms": 1 + utility[alarm],

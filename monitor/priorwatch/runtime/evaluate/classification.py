@@ -12,6 +12,7 @@ from priorwatch.arrays import Floats, Ints
 from priorwatch.config import Config
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.batch import BatchEstimator
+from priorwatch.engine.catalog import Model
 from priorwatch.engine.classes import Classes
 from priorwatch.engine.events import Events
 from priorwatch.engine.fitting import infer_classes
@@ -50,27 +51,17 @@ def evaluate_classifier(
 
     model = estimator = None
     if referenced:
-        catalog = load_catalog(config, first[0])
-        if key == DEFAULT_MODEL and len(catalog.models) == 1:
-            [key] = catalog.models
-        if (model := catalog.find(key)) is None:
-            raise InputError(f"the model {key!r} has no baseline; --model picks another")
-        classes, scale, estimator = (
-            model.baseline.classes,
-            model.baseline.scale,
-            BatchEstimator(catalog),
-        )
+        model, estimator = _from_reference(config, key, first[0])
+        key, classes, scale = model.name, model.baseline.classes, model.baseline.scale
         warnings += model.baseline.warnings
     else:
         (classes, batches), scale = _settle_classes(batches, config, warnings), config.input.scale
-    matrices = {
-        segment: costs.build(settings, classes.names)
-        for segment, (_, settings) in cost_tables(config, key).items()
-    }
+    matrices = _matrices(config, key, classes)
     _check(wanted, matrices)
     fields = list(dict.fromkeys(name for each in matrices.values() for name in each.fields))
 
-    grading, strangers = Grading(matrices[None], wanted.threshold), Counter[str]()
+    grading = Grading(matrices[None], wanted.threshold, scale == "logit")
+    strangers = Counter[str]()
     for events, rows in batches:
         if len(selection.models) > 1 and (referenced or config.models):
             raise InputError(f"--model must pick one of the models: {', '.join(selection.models)}")
@@ -109,6 +100,15 @@ def evaluate_classifier(
             threshold = float(costs.repair_undersampling(threshold, 1 / wanted.negatives_kept))
         figures.include(label_free(estimator, model, threshold))
     return Evaluation("classification", facts, figures, grading.curves(), warnings)
+
+
+def _from_reference(config: Config, key: str, events: Events) -> tuple[Model, BatchEstimator]:
+    catalog = load_catalog(config, events)
+    if key == DEFAULT_MODEL and len(catalog.models) == 1:
+        [key] = catalog.models
+    if (model := catalog.find(key)) is None:
+        raise InputError(f"the model {key!r} has no baseline; --model picks another")
+    return model, BatchEstimator(catalog)
 
 
 def _settle_classes(
@@ -152,6 +152,16 @@ def _pair(seen: Counter[str], positive: str | None) -> list[str]:
         if positive or usual.index(name) >= 0:
             spelling.setdefault(usual.index(name) == 1, name)
     return list(spelling.values())
+
+
+def _matrices(config: Config, key: str, classes: Classes) -> dict[str | None, CostMatrix]:
+    matrices = {}
+    for segment, (place, settings) in cost_tables(config, key).items():
+        try:
+            matrices[segment] = costs.build(settings, classes.names)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    return matrices
 
 
 def _check(wanted: ClassificationOptions, matrices: dict[str | None, CostMatrix]) -> None:

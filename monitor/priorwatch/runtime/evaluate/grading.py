@@ -19,8 +19,9 @@ MOST_RANKED = 20
 class Grading:
     """Decides by ``costs``, or at ``threshold`` if one is given, and grades the decisions."""
 
-    def __init__(self, costs: CostMatrix, threshold: float | None) -> None:
+    def __init__(self, costs: CostMatrix, threshold: float | None, from_logits: bool) -> None:
         self._costs, self._threshold = costs, threshold
+        self._by_odds = from_logits and len(costs.classes) == 2
         classes = len(costs.classes)
         self.confusion = Confusion(classes, len(costs.actions))
         self._decided, self._paid = np.zeros(len(costs.actions)), 0.0
@@ -50,7 +51,9 @@ class Grading:
         self._paid += float(costs.realised(decisions, labels, fields).sum())
         self._loss.add(labels, posterior)
         for index, ranking in self._rankings.items():
-            ranking.add(labels == index, posterior[:, index])
+            # Large logits all round to a probability of 1, but their odds still differ.
+            against = np.maximum(posterior[:, 0], 1e-300) if self._by_odds else 1
+            ranking.add(labels == index, posterior[:, index] / against)
         if self._search:
             self._search.merge(ThresholdSearch(costs).add(labels, posterior[:, 1], fields))
 

@@ -26,8 +26,12 @@ def label_free(estimator: BatchEstimator, model: Model, threshold: float | None)
     if found.raw_threshold is not None:
         figures.put("raw_threshold", found.raw_threshold, "no score reaches it")
 
-    reason = "the reference lacks what it needs: rows of each class, the costs' fields, or a flag"
-    if baseline.too_weak:
+    reason = "no reference row would be flagged"
+    if not baseline.rows:
+        reason = "it needs a reference log, not only a training prior"
+    elif lacking := set(model.costs.fields).difference(baseline.sample.fields):
+        reason = f"the reference lacks {min(lacking)}, which the costs depend on"
+    elif baseline.too_weak:
         reason = "withheld: the model is too weak to reveal its priors"
     elif not found.reliable:
         reason = "withheld: the scores changed in a way that a prior shift does not explain"
