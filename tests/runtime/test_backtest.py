@@ -55,7 +55,7 @@ def graded(catalog, stream, batch=ROWS):
     for start in range(0, len(stream), batch):
         parts = engine.feed(piece(stream, start, start + batch)).parts
         backtest.add(parts)
-    return backtest.summary()["default"], backtest.curves()["default"], parts[0]
+    return backtest.summary()["default"], backtest.curves("default"), parts[0]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -171,9 +171,10 @@ def test_history_stays_small_and_spans_the_whole_run():
         history.add(Update([], [alert()], [Timeline("m", {"row": rows, "x": rows / 2}, None)]))
         history.count([part], {0: f"reason {start}"})
     view = history.view()
-    rows = view.timelines["m"]["row"]
-    assert len(rows) <= 1000 and rows[0] == 0 and np.diff(rows).max() < 2000
+    columns = view.timelines["m"].stream()
+    rows = columns.get("row")
+    assert len(rows) <= 1000 and np.diff(rows, prepend=0).max() < 2000
     assert (rows[-200:] == np.arange(199_800, 200_000)).all()
-    assert (view.timelines["m"]["x"] == rows / 2).all()
+    assert (columns.get("x") == rows / 2).all()
     assert len(view.alerts) <= 500 and len(view.rejects) <= 51
     assert view.rejects.total() == view.events["m"] == 2000

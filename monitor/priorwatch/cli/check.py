@@ -3,12 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 from priorwatch.cli import options
-from priorwatch.cli.fit import MOST_MODELS, describe
-from priorwatch.cli.printing import count, say, warn
+from priorwatch.cli.printing import say, warn
 from priorwatch.config import Config
 from priorwatch.costs import findings
 from priorwatch.engine.pipeline import Engine
 from priorwatch.errors import InputError
+from priorwatch.report.reference import MOST_MODELS, describe
+from priorwatch.report.words import count
 from priorwatch.runtime.alerting import build_hooks, send_test_alert
 from priorwatch.runtime.reference import cost_tables, load_catalog
 from priorwatch.settings.costs import CostSettings

@@ -3,6 +3,7 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,11 +15,16 @@ from priorwatch.cli.options import (
     add_logs,
     add_options,
     config_from,
+    input_files,
 )
 from priorwatch.cli.printing import say, table, warn
 from priorwatch.errors import InputError
+from priorwatch.report.evaluation import evaluation_page, figure_rows
+from priorwatch.report.markup import FILE
+from priorwatch.report.words import sources
 from priorwatch.runtime.evaluate import Evaluation, evaluate
 from priorwatch.settings.evaluate import EvaluateOptions
+from priorwatch_connectors.files.staging import staged
 
 _OPTIONS = {
     "classification": {
@@ -51,6 +57,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_logs(parser)
     parser.add_argument("--json", action="store_true", help="print one flat JSON object")
     parser.add_argument("--curves", action="store_true", help="JSON, with the curves' points added")
+    parser.add_argument("--out", metavar="DIR", help=f"also write {FILE} there")
     parser.add_argument("--beta", default=1.0, help="recall's weight in F-beta (default: 1)")
     parser.add_argument("--model", metavar="NAME", help="only the rows of this model")
     parser.add_argument(
@@ -81,11 +88,17 @@ def run(args: Namespace) -> int:
         raise InputError("--reference describes raw scores; leave it out with --score corrected")
     result = evaluate(args.logs, config, options)
     warn(result.warnings)
+    if args.out:
+        page = evaluation_page(
+            result.facts, result.figures, result.curves, result.warnings, sources(args.logs)
+        )
+        with staged(Path(args.out), [FILE], [*args.logs, *input_files(config, args)]) as folder:
+            (folder / FILE).write_bytes(page)
     if args.json or args.curves:
         curves = {name: curve.plain() for name, curve in result.curves.items()}
         print(json.dumps({**result.flat(), **({"curves": curves} if args.curves else {})}))
     else:
-        say(*_lines(result))
+        say(*_lines(result), *[f"report in {Path(args.out, FILE)}"] if args.out else ())
     return 0
 
 
@@ -107,29 +120,6 @@ def _options(args: Namespace) -> EvaluateOptions:
 
 
 def _lines(result: Evaluation) -> Iterator[str]:
-    figures, rows = result.figures, []
-    for name, value in result.facts.items():
-        rows.append((name, value if isinstance(value, str) else _number(value), ""))
-    # An interval goes on its figure's line.
-    ends = {name: _ends(name) for name in figures if set(_ends(name)) <= figures.keys()}
-    folded = {end for pair in ends.values() for end in pair}
-    for name, figure in figures.items():
-        note = figures.reasons.get(name, "")
-        if name in ends and figure is not None:
-            note = "({} to {})".format(*(_number(figures[end]) for end in ends[name]))
-        if name not in folded:
-            rows.append((name, _number(figure), note))
+    rows = figure_rows(result.facts, result.figures)
     for line, row in zip(table([row[:2] for row in rows]), rows, strict=True):
         yield f"{line}  {row[2]}".rstrip()
-
-
-def _ends(name: str) -> tuple[str, str]:
-    if name.startswith("estimate_"):
-        return name.replace("estimate", "low", 1), name.replace("estimate", "high", 1)
-    return f"{name}_low", f"{name}_high"
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -5,16 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from priorwatch.cli import options
-from priorwatch.cli.printing import count, percent, say, table, warn
+from priorwatch.cli.printing import say, table, warn
 from priorwatch.engine.baseline import Baseline, dump_baselines
 from priorwatch.engine.power import detectability
+from priorwatch.report.markup import FILE, is_foreign
+from priorwatch.report.reference import (
+    LOSSES,
+    MOST_CLASSES,
+    MOST_MODELS,
+    describe,
+    detection_rows,
+    reference_page,
+)
+from priorwatch.report.words import count, sources
 from priorwatch.runtime.reference import read_baselines
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
-
-MOST_MODELS = 10
-MOST_CLASSES = 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,9 +41,14 @@ def run(args: Namespace) -> int:
     # A configuration may well name, as its reference, the baseline that is being refitted.
     inputs = [*logs, args.config or ""] if logs else options.input_files(config, args)
     inputs += [model.reference or "" for model in config.models.values()]
-    with staged(out.parent, [out.name], inputs) as folder:
+    # The report's place is not one that the user chose, so nothing of theirs is replaced there.
+    report = out.parent / FILE
+    reporting = report != out and not is_foreign(report)
+    with staged(out.parent, [out.name, *[FILE] * reporting], inputs) as folder:
         baselines = read_baselines(config, files=logs)
         (folder / out.name).write_bytes(dump_baselines(baselines))
+        if reporting:
+            (folder / FILE).write_bytes(reference_page(baselines, config.monitor, sources(logs)))
     for index, (name, baseline) in enumerate(baselines.items()):
         if index < MOST_MODELS:
             say(describe(name, baseline), *_calibration(baseline))
@@ -45,14 +57,11 @@ def run(args: Namespace) -> int:
     if len(baselines) > MOST_MODELS:
         say(f"and {count(len(baselines) - MOST_MODELS, 'more model')}")
     say(f"baseline in {out}")
+    if reporting:
+        say(f"report in {report}")
+    else:
+        warn([f"no report was written: {report} is another file"])
     return 0
-
-
-def describe(name: str, baseline: Baseline) -> str:
-    """One line on what a baseline was made from."""
-    source = count(baseline.rows, "reference row") if baseline.rows else "a training prior"
-    segments = f", {count(len(baseline.segments), 'segment')}" if baseline.segments else ""
-    return f"model {name}: {len(baseline.classes.names):,} classes{segments}, from {source}"
 
 
 def _calibration(baseline: Baseline) -> list[str]:
@@ -60,7 +69,7 @@ def _calibration(baseline: Baseline) -> list[str]:
     if "before" not in quality:
         return []
     rows = [["", "before", "after"]]
-    for key in ("log_loss", "brier", "calibration_error"):
+    for key in LOSSES:
         figures = (f"{quality[stage][key]:.4f}" for stage in ("before", "after"))
         rows.append([key.replace("_", " ").replace("brier", "Brier score"), *figures])
     title = (
@@ -70,28 +79,11 @@ def _calibration(baseline: Baseline) -> list[str]:
 
 
 def _detection(baseline: Baseline, settings: MonitorSettings) -> list[str]:
-    def reach(share: float | None, rows: float | None) -> list[str]:
-        return ["cannot show", "-"] if share is None else [percent(share), about(rows)]
-
-    def about(rows: float | None) -> str:
-        return "cannot show" if rows is None else f"{float(f'{rows:.2g}'):,.0f}"
-
     if not baseline.rows:
         return ["with no reference rows, the shifts that can be detected cannot be predicted"]
     found = detectability(baseline, settings)
     rows = [["class", "share", "rise to", "rows", "fall to", "rows", "rows for doubled odds"]]
-    if len(found) > MOST_CLASSES:
-        found = sorted(found, key=lambda each: each.prior)
-    for each in found[:MOST_CLASSES]:
-        rows.append(
-            [
-                each.name,
-                percent(each.prior),
-                *reach(each.smallest_rise, each.rows_for_smallest_rise),
-                *reach(each.smallest_fall, each.rows_for_smallest_fall),
-                about(each.rows_to_double),
-            ]
-        )
+    rows += detection_rows(found)
     title = f"smallest shifts that alert, at one false alarm per {settings.false_alarms:,} rows:"
     more = [f"  and {len(found) - MOST_CLASSES:,} commoner classes"] * (len(found) > MOST_CLASSES)
     return ["", title, *table(rows), *more]

@@ -22,26 +22,6 @@ def warn(messages: Iterable[str]) -> None:
         print(f"warning: {_safe(message)}", file=sys.stderr)
 
 
-def percent(share: float | None) -> str:
-    """A share, with enough digits to tell rare classes apart.
-
-    >>> percent(0.0612), percent(0.00213), percent(1e-9), percent(None)
-    ('6.1%', '0.21%', '0.0%', '-')
-    """
-    if share is None:
-        return "-"
-    return f"{100 * share:.2g}%" if 1e-6 <= share < 0.00995 else f"{share:.1%}"
-
-
-def count(number: float, noun: str) -> str:
-    """A number with its noun.
-
-    >>> count(1, "row"), count(1200, "row")
-    ('1 row', '1,200 rows')
-    """
-    return f"{number:,.0f} {noun}{'s' * (number != 1)}"
-
-
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
     """Align columns: the first to the left, the rest to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -5,9 +5,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from priorwatch.cli import options
-from priorwatch.cli.closing import close, replay_lines
+from priorwatch.cli.closing import close
+from priorwatch.cli.printing import say
 from priorwatch.config import Config
 from priorwatch.errors import InputError
+from priorwatch.report.brief import brief
+from priorwatch.report.markup import FILE
+from priorwatch.report.monitoring import finished_run, run_page
+from priorwatch.report.words import sources
 from priorwatch.runtime.replay import FILES, replay
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
@@ -40,5 +45,9 @@ def replay_into(
             from priorwatch.runtime.alerting import replay_hooks
 
             send = stack.enter_context(replay_hooks(config.hooks))
-        summary = replay(logs, config, folder, send).summary
-    close(summary, replay_lines(summary), out)
+        summary, catalog, backtest, traces = replay(logs, config, folder, send)
+        finished = finished_run(summary, catalog, traces, backtest.curves)
+        (folder / FILE).write_bytes(run_page(finished, sources(logs)))
+    kinds = ", ".join(f"{total} {kind}" for kind, total in summary["incidents_by_kind"].items())
+    close(summary, [*brief(finished.models), f"incidents: {kinds or 'none'}"], out)
+    say(f"report in {Path(out) / FILE}")

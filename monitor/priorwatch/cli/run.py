@@ -15,7 +15,7 @@ _DAEMON: options.Flags = (
     *KAFKA,
     ("--delivery", "kafka.delivery", "MODE", "exactly-once (default) or at-least-once"),
     ("--labels-topic", "labels.topic", "TOPIC", "late labels to join by id"),
-    ("--http", "http.listen", "[HOST:]PORT", "serve metrics and health (default host: 127.0.0.1)"),
+    ("--http", "http.listen", "[HOST:]PORT", "serve a live page and metrics (default: 127.0.0.1)"),
 )
 
 
@@ -39,7 +39,7 @@ def run(args: Namespace) -> int:
         raise InputError("give --brokers and --topic, or --follow FILE and --out DIR")
     configure_logs(args.log_level)
     with Services(config, load) as services:
-        catalog = load_catalog(config)
+        catalog = services.catalog = load_catalog(config)
         if args.follow:
             from priorwatch.runtime.follow.daemon import run_follow
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from priorwatch.cli import options
 from priorwatch.cli.kafka_options import KAFKA
-from priorwatch.cli.printing import count, say
+from priorwatch.cli.printing import say
 from priorwatch.errors import InputError
+from priorwatch.report.words import count
 from priorwatch.runtime.scenario import SHAPES, Scenario, produce, write_log
 from priorwatch_connectors.files.staging import staged
 

@@ -45,13 +45,13 @@ class Backtest:
         """Each model's record, as JSON can hold it."""
         return {name: trial.summary() for name, trial in sorted(self._models.items())}
 
-    def curves(self) -> dict[str, dict[str, dict[str, dict[str, list[float]]]]]:
-        """Thinned curves by model, rule and name, each with ``x`` and ``y``; empty without labels.
+    def curves(self, model: str) -> dict[str, dict[str, dict[str, list[float]]]]:
+        """A model's curves by rule and name, each with ``x`` and ``y``; none without labels.
 
         Two classes have ``roc``, ``precision_recall``, ``cost`` and ``calibration``; more have
         only ``calibration``.
         """
-        return {name: trial.curves() for name, trial in sorted(self._models.items())}
+        return self._models[model].curves() if model in self._models else {}
 
 
 class _Rows(NamedTuple):

@@ -7,23 +7,16 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING
 
 from priorwatch.engine.records import Alert, Policy, Status, Update
+from priorwatch.report import trace
 
 if TYPE_CHECKING:
     from priorwatch.engine.scorer import Scored
 
 _RECENT = 500
 _REASONS = 50
-_POINTS = 1000
-_TIMELINE_CELLS = 2_000_000
-"""The most timeline values kept, over all models together."""
-
-Columns = dict[str, NDArray[Any]]
 
 
 @dataclass
@@ -37,8 +30,7 @@ class View:
     """The policy in force, by model and segment."""
     policies: deque[Policy] = field(default_factory=lambda: deque(maxlen=_RECENT))
     alerts: deque[Alert] = field(default_factory=lambda: deque(maxlen=_RECENT))
-    timelines: dict[str, Columns] = field(default_factory=dict)
-    """By model: the newest blocks in full, after an even sample of all earlier ones."""
+    timelines: dict[str, trace.Trace] = field(default_factory=dict)
     events: Counter[str] = field(default_factory=Counter)
     rejects: Counter[str] = field(default_factory=Counter)
     lag: dict[str, float] = field(default_factory=dict)
@@ -90,15 +82,7 @@ class History:
         self.add_policies(update.policies)
         with self._lock:
             self._now.alerts.extend(update.alerts)
-            kept = self._now.timelines
-            for timeline in update.timelines:
-                columns = timeline.columns
-                if timeline.segment is not None:
-                    whole = timeline.segment.codes < 0
-                    columns = {name: values[whole] for name, values in columns.items()}
-                old = kept.setdefault(timeline.model, {})
-                room = _TIMELINE_CELLS // (len(kept) * len(columns))
-                kept[timeline.model] = _extend(old, columns, min(max(room, 8), _POINTS))
+            trace.extend(self._now.timelines, update.timelines)
 
     def keep_only(self, models: Mapping[str, str]) -> None:
         """Forget what does not belong to these models, given with their baselines' fingerprints."""
@@ -115,19 +99,3 @@ class History:
             return False
         self._now.current[key] = policy
         return True
-
-
-def _extend(old: Columns, new: Columns, points: int) -> Columns:
-    """Append ``new``. Past ``points`` rows, thin the older ones evenly by stream row."""
-    if not len(new["row"]):
-        return old
-    # Rows that count from the start again belong to a model that was fitted afresh.
-    if old.keys() == new.keys() and new["row"][0] >= old["row"][-1]:
-        new = {name: np.concatenate([old[name], values]) for name, values in new.items()}
-    rows = new["row"]
-    if len(rows) <= points:
-        return new
-    recent = len(rows) - points // 4
-    spread = np.searchsorted(rows, np.linspace(rows[0], rows[recent - 1], points // 2))
-    keep = np.union1d(spread, np.arange(recent, len(rows)))
-    return {name: values[keep] for name, values in new.items()}

@@ -17,6 +17,7 @@ from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Policy, Status, Update
 from priorwatch.errors import InputError
+from priorwatch.report import trace
 from priorwatch.runtime import results
 from priorwatch.runtime.backtest import Backtest
 from priorwatch.runtime.columns import Decoder
@@ -37,6 +38,7 @@ class Replayed(NamedTuple):
     summary: dict[str, Any]
     catalog: Catalog
     backtest: Backtest
+    traces: dict[str, trace.Trace]
 
 
 def needed_columns(config: Config) -> list[str]:
@@ -80,12 +82,12 @@ class _Journal:
         self.first: dict[str, Policy] = {}
         self.incidents: dict[str, Alert] = {}
         self.opened: Counter[str] = Counter()
-        self.blocks = 0
+        self.traces: dict[str, trace.Trace] = {}
 
     def add(self, update: Update) -> None:
         for timeline in update.timelines:
             self._timeline.write(timeline_columns(timeline), group=timeline.model)
-            self.blocks += 1
+        trace.extend(self.traces, update.timelines)
         self._policies.write(results.encode_lines(update.policies))
         self._alerts.write(results.encode_lines(update.alerts))
         for policy in update.policies:
@@ -143,14 +145,14 @@ def replay(
             send(output.update.alerts)
         journal.add(last := engine.finish())
         send(last.alerts)
-        if not journal.blocks:
+        if not journal.traces:
             timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
     summary = rows.summary(_records(engine.learner.status(), journal.first))
     summary["warnings"] += order.warnings()
     summary["incidents_by_kind"] = dict(sorted(journal.opened.items()))
     summary["incidents"] = msgspec.to_builtins(list(journal.incidents.values()))
     results.write_summary(summary, folder)
-    return Replayed(summary, catalog, rows.backtest)
+    return Replayed(summary, catalog, rows.backtest, journal.traces)
 
 
 def _stride(config: Config) -> int:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from priorwatch.runtime.exporter import CONTENT_TYPE, Exposition
 from priorwatch.runtime.http import Response, Routes
+from priorwatch.runtime.live import LivePage
 
 if TYPE_CHECKING:
     from priorwatch.runtime.services import Services
@@ -17,6 +18,7 @@ def routes(services: Services) -> Routes:
     """Every path, with the function that answers it."""
     history = services.history
     return {
+        "/": LivePage(services),
         "/metrics": lambda _: _metrics(services),
         "/healthz": lambda _: _probe(services.why_unhealthy()),
         "/readyz": lambda _: _probe(services.why_unready()),

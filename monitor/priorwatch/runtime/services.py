@@ -43,6 +43,8 @@ class Services:
 
     def __init__(self, config: Config, reload: Callable[[], Config]) -> None:
         self.config = config
+        self.catalog: Catalog | None = None
+        """The models, once they are loaded."""
         self.stopping = threading.Event()
         self.history = History()
         self.outbox = Outbox(build_hooks(config.hooks), _log_hook_failure)
@@ -152,6 +154,7 @@ class Services:
         if not self._loaded:
             return None
         self.config, catalog, hooks = self._loaded.pop()
+        self.catalog = catalog
         self.outbox.reroute(hooks)
         self.history.keep_only({k: m.baseline.fingerprint for k, m in catalog.models.items()})
         self.reload_ok = True

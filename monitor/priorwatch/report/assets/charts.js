@@ -1,0 +1,182 @@
+// Draws the charts that report/charts.py describes. Names are only ever set as text.
+"use strict";
+
+const HEIGHTS = { large: 320, usual: 250, small: 180 };
+const DAY = 86400;
+
+const digits = (most, notation) =>
+  new Intl.NumberFormat("en-US", { maximumSignificantDigits: most, notation }).format;
+const [rough, fine, compact] = [digits(3), digits(4), digits(5, "compact")];
+const stamp = (seconds) => new Date(seconds * 1000).toISOString().replace("T", " ");
+const VALUES = {
+  share: (value) => `${rough(100 * value)}%`,
+  number: fine,
+  row: (value) => `Row ${Math.round(value).toLocaleString("en-US")}`,
+  time: (value) => `${stamp(value).slice(0, 19)} UTC`,
+};
+const short = (value) => (Math.abs(value) >= 1000 ? compact(value) : digits(6)(value));
+const TICKS = { share: VALUES.share, number: short, row: short };
+// For each spacing of ticks: the usual label, then what is added as the year, month or day turns.
+const TIME_TICKS = [
+  [365 * DAY, "{YYYY}", null, null, null, null, null, null, 1],
+  [28 * DAY, "{MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+  [DAY, "{D} {MMM}", "\n{YYYY}", null, null, null, null, null, 1],
+  [60, "{HH}:{mm}", "\n{D} {MMM} {YYYY}", null, "\n{D} {MMM}", null, null, null, 1],
+  [1, "{HH}:{mm}:{ss}", "\n{D} {MMM} {YYYY}", null, "\n{D} {MMM}", null, null, null, 1],
+  [0.001, "{mm}:{ss}.{fff}", "\n{D} {MMM} {HH}h", null, null, null, null, null, 1],
+];
+
+const paint = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+
+function make(tag, className, ...content) {
+  const node = Object.assign(document.createElement(tag), { className });
+  node.append(...content);
+  return node;
+}
+
+const key = (style, text) => make("span", "", make("i", `key ${style}`), text);
+
+// uPlot wants each x once, but a ROC curve rises straight up and events share their times.
+function apart(xs) {
+  const nudge = Math.max(Math.abs(xs.at(-1)), 1) * 1e-14;
+  let last = -Infinity;
+  return xs.map((x) => (last = Math.max(x, last + nudge)));
+}
+
+function stroke({ colour, shape, x }) {
+  const dotted = shape === "dots" || shape === "linked" || x.length === 1;
+  const paths = {
+    step: uPlot.paths.stepped({ align: 1 }),
+    bars: uPlot.paths.bars({ size: [0.7, 64] }),
+    dots: () => null,
+  };
+  return {
+    stroke: paint(colour),
+    fill: shape === "bars" ? `${paint(colour)}66` : undefined,
+    width: { bars: 0, dash: 1.25 }[shape] ?? (colour === "main" ? 2 : 1.5),
+    dash: shape === "dash" ? [5, 4].map((length) => length * devicePixelRatio) : undefined,
+    paths: paths[shape],
+    points: { show: dotted, size: x.length > 40 ? 4.5 : 7, width: 0, fill: paint(colour) },
+  };
+}
+
+function axis([label, unit], names) {
+  const font = `12px ${getComputedStyle(document.body).fontFamily}`;
+  const common = { font, labelFont: font, labelSize: 18, label: label || undefined };
+  Object.assign(common, {
+    stroke: paint("muted"),
+    grid: { stroke: paint("rule"), width: 1, show: unit !== "name" },
+    ticks: { show: false },
+  });
+  if (unit === "time") return { ...common, values: TIME_TICKS, space: 75, size: 42 };
+  if (unit !== "name") return { ...common, values: (_, ticks) => ticks.map(TICKS[unit]) };
+  // A name that several neighbours share stands once, in their middle.
+  const each = names.length / new Set(names).size;
+  const run = Number.isInteger(each) && names[0] === names[each - 1] ? each : 1;
+  const widest = 7 * Math.max(...names.map((name) => name.length)) + 10;
+  const splits = (plot) => {
+    const skip = run * Math.ceil(widest / ((run * (plot.width - 70)) / names.length));
+    return names.flatMap((_, at) => (at % skip ? [] : [at + (run - 1) / 2]));
+  };
+  return { ...common, splits, values: (_, ticks) => ticks.map((at) => names[Math.floor(at)]) };
+}
+
+function widthOfTicks(_, labels) {
+  return 16 + 7 * Math.max(2, ...(labels ?? []).map((label) => label.length));
+}
+
+function shade(plot, spans) {
+  const { ctx, bbox } = plot;
+  ctx.save();
+  ctx.beginPath();
+  ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+  ctx.clip();
+  for (const { x, tone } of spans) {
+    const [from, to] = x.map((value) => plot.valToPos(value, "x", true));
+    const width = Math.max(to - from, 2 * devicePixelRatio);
+    ctx.fillStyle = `${paint(tone)}1c`;
+    ctx.fillRect(from, bbox.top, width, bbox.height);
+    ctx.fillStyle = paint(tone);
+    ctx.fillRect(from, bbox.top, width, 3 * devicePixelRatio);
+  }
+  ctx.restore();
+}
+
+function explain(plot, spec, tip) {
+  const { left, idx } = plot.cursor;
+  tip.hidden = left < 0 || idx == null;
+  if (tip.hidden) return;
+  const x = plot.data[0][idx];
+  const format = VALUES[spec.y[1]];
+  const lines = spec.series.flatMap((line) => {
+    const gaps = line.x.map((each) => Math.abs(each - x));
+    const at = gaps.indexOf(Math.min(...gaps));
+    const sloping = line.shape === "dash" && new Set(line.y).size > 1;
+    if (line.y[at] === null || sloping) return [];
+    const ends = line.band ? ` (${line.band.map((end) => format(end[at])).join(" to ")})` : "";
+    return [key(`${line.colour} ${line.shape}`, `${line.label}: ${format(line.y[at])}${ends}`)];
+  });
+  const place = spec.names ? spec.names[Math.round(x)] : VALUES[spec.x[1]](x);
+  tip.replaceChildren(make("b", "", place), ...lines);
+  const room = plot.over.clientWidth - tip.offsetWidth;
+  tip.style.left = `${left + 14 < room ? left + 14 : Math.max(left - 14 - tip.offsetWidth, -40)}px`;
+}
+
+function legend({ series, spans = [] }) {
+  const kinds = new Map(spans.map(({ label, tone }) => [label, tone]));
+  return make(
+    "div",
+    "legend",
+    ...series.map(({ colour, shape, label }) => key(`${colour} ${shape}`, label)),
+    ...[...kinds].map(([label, tone]) => key(`${tone} span`, label)),
+  );
+}
+
+function yRange(spec, least, most) {
+  if (spec.top) return [0, spec.top];
+  const [low, high] = spec.float ? [least, most] : [Math.min(least, 0), Math.max(most, 0)];
+  const margin = 0.08 * (high - low) || 0.2 * Math.abs(high) || 1;
+  return [low >= 0 ? Math.max(low - margin, 0) : low - margin, high + margin];
+}
+
+/** Fills `box` with the chart that its `data-chart` describes, and returns the plot. */
+function draw(box) {
+  const spec = JSON.parse(box.dataset.chart);
+  const [tables, series, bands] = [[], [{}], []];
+  // The first series leads, so it is drawn last; bars go under everything.
+  const under = (line) => (line.shape === "bars" ? 0 : line.shape === "dots" ? 2 : 1);
+  for (const line of [...spec.series].reverse().sort((a, b) => under(a) - under(b))) {
+    tables.push([apart(line.x), ...(line.band ?? []), line.y]);
+    if (line.band) {
+      bands.push({ series: [series.length + 1, series.length], fill: `${paint(line.colour)}30` });
+      series.push(...line.band.map(() => ({ stroke: "transparent", points: { show: false } })));
+    }
+    series.push(stroke(line));
+  }
+  const fixed = spec.names ? [-0.6, spec.names.length - 0.4] : spec.range;
+  const tip = Object.assign(make("div", "tip"), { hidden: true });
+  const options = {
+    width: box.clientWidth,
+    height: HEIGHTS[spec.size ?? "usual"],
+    padding: [10, 18, 0, 0],
+    series,
+    bands,
+    tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
+    scales: {
+      x: { time: spec.x[1] === "time", ...(fixed && { range: fixed }) },
+      y: { range: (_, least, most) => yRange(spec, least ?? 0, most ?? 1) },
+    },
+    axes: [{ size: 26, space: 60, ...axis(spec.x, spec.names) }, { ...axis(spec.y), size: widthOfTicks }],
+    legend: { show: false },
+    cursor: { y: false, points: { show: false }, drag: { x: !fixed } },
+    hooks: {
+      drawAxes: [(plot) => shade(plot, spec.spans ?? [])],
+      setCursor: [(plot) => explain(plot, spec, tip)],
+    },
+  };
+  box.replaceChildren();
+  const plot = new uPlot(options, uPlot.join(tables), box);
+  plot.over.append(tip);
+  box.append(legend(spec));
+  return plot;
+}

@@ -1,0 +1,66 @@
+"""A run's verdict in a few short lines, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from priorwatch.report.stream import Record, Stream
+from priorwatch.report.verdict import STATES, interval, judge, onset
+from priorwatch.report.words import count, percent, threshold
+
+MOST = 5
+"""How many models, segments, classes or reasons are named."""
+
+
+def brief(models: Sequence[Stream]) -> Iterator[str]:
+    """What moved, since when, and what was done about it; then what to do."""
+    for model in models[:MOST]:
+        title = f"{model.model.name}: " * (len(models) > 1)
+        first, *others = _moves(model)
+        yield title + "; ".join([first, *_effects(model)])
+        yield from (title + move for move in others)
+        moved = [each for each in model.segments if each.incidents]
+        for segment in moved[:MOST]:
+            yield f"{title}segment {segment.segment}: {_moves(segment)[0]}"
+        if len(moved) > MOST:
+            yield f"{title}and {count(len(moved) - MOST, 'more segment')} with incidents"
+    if len(models) > MOST:
+        yield f"and {count(len(models) - MOST, 'more model')}"
+    if models:
+        lead = models[0].lead
+        where = [lead.model.name] * (len(models) > 1) + [lead.name] * (lead.segment is not None)
+        place = f" ({', '.join(where)})" if where else ""
+        yield f"what to do{place}: {judge(lead).answers['What to do']}"
+
+
+def cost_change(backtest: Record | None) -> Iterator[str]:
+    """How the cost compares with doing nothing, if labels tell."""
+    if (change := (backtest or {}).get("cost_change")) is not None:
+        yield f"cost {change:+.0%}" if round(change, 2) else "cost unchanged"
+
+
+def _moves(stream: Stream) -> list[str]:
+    status = stream.status
+    if not status["rows"]:
+        return ["no rows"]
+    if stream.state not in ("stable", "shifted"):
+        return [STATES[stream.state]]
+    lines = [
+        f"class {name}: {percent(status['reference'][name])} -> "
+        f"{percent(status['estimate'][name])} ({interval(status, name)})"
+        for name in (stream.moved[:MOST] if stream.state == "shifted" else stream.classes[:1])
+    ]
+    if alert := stream.latest("prior_shift", "firing"):
+        lines[0] += f" since {onset(alert)}"
+    if stream.state in STATES:
+        lines[0] += f"; {STATES[stream.state]}"
+    return lines
+
+
+def _effects(model: Stream) -> Iterator[str]:
+    if model.thresholds:
+        old, new = map(threshold, model.thresholds)
+        change = f"{old} -> {new}" if old != new else old
+        yield f"raw threshold {change}" + " (shadow: not applied)" * model.model.limits.shadow
+    costs = model.backtest
+    if model.binary and costs.get("flagged_end") is not None:
+        yield f"flagged {percent(costs['flagged_start'])} -> {percent(costs['flagged_end'])}"
+    yield from cost_change(costs)

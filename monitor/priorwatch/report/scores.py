@@ -1,0 +1,137 @@
+"""The charts of how scores behave: their mixture, calibration and ranking."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from priorwatch.engine.baseline import Baseline
+from priorwatch.metrics import Ranking
+from priorwatch.report.charts import Colour, Series, Unit, chart, series
+from priorwatch.report.markup import Html
+from priorwatch.report.words import clip, percent
+
+Curves = Mapping[str, Mapping[str, Sequence[float]]]
+"""By name, a curve's ``x`` and ``y``."""
+Rival = tuple[str, Colour, Curves]
+
+_CURVES = {
+    "calibration": (
+        "Calibration",
+        "On the diagonal, a score means what it says.",
+        "Score",
+        "True rate",
+    ),
+    "roc": (
+        "ROC curve",
+        "Every threshold; up and left is better.",
+        "False positive rate",
+        "Recall",
+    ),
+    "precision_recall": (
+        "Precision and recall",
+        "Every threshold; up and right is better.",
+        "Recall",
+        "Precision",
+    ),
+    "cost": (
+        "Cost curve",
+        "The least cost that any threshold reaches; lower is better.",
+        "Share of the stakes on the positives",
+        "Normalised cost",
+    ),
+}
+_GUIDES = {
+    "calibration": ("Perfect", [0, 1], [0, 1]),
+    "roc": ("Chance", [0, 1], [0, 1]),
+    "cost": ("No model", [0, 0.5, 1], [0, 0.5, 0]),
+}
+
+
+def curve_charts(rivals: Sequence[Rival], source: str = "") -> Iterator[Html | None]:
+    """One chart for each kind of curve that some rival has."""
+    for kind, (heading, note, x, y) in _CURVES.items():
+        lines = [
+            series(
+                label, colour, **curves[kind], shape="linked" if kind == "calibration" else "line"
+            )  # type: ignore[arg-type]
+            for label, colour, curves in rivals
+            if kind in curves
+        ]
+        if lines:
+            guides = [_GUIDES[kind]] if kind in _GUIDES else []
+            lines += [series(label, "idle", xs, ys, "dash") for label, xs, ys in guides]
+            top = 0.5 if kind == "cost" else 1
+            axes: tuple[tuple[str, Unit], ...] = (x, "share"), (y, "share")
+            yield chart(heading, f"{source} {note}".strip(), lines, *axes, top=top, range=(0, 1))
+
+
+def reference_charts(baseline: Baseline) -> Iterator[Html | None]:
+    """Calibration and ranking on the reference, if it had labels."""
+    quality: dict[str, Any] = baseline.quality
+    if "before" not in quality:
+        return
+    before, after = (
+        {"calibration": {"x": points["score"], "y": points["rate"]}}
+        for points in (quality[stage]["reliability"] for stage in ("before", "after"))
+    )
+    if len(baseline.classes) == 2:
+        after |= {name: curve.plain() for name, curve in ranking(baseline).curves().items()}
+    rivals: list[Rival] = [("Calibrated", "main", after), ("Raw scores", "raw", before)]
+    yield from curve_charts(rivals, "On the reference.")
+
+
+def ranking(baseline: Baseline) -> Ranking:
+    """How a two-class reference's scores rank its rows."""
+    sample = baseline.sample
+    return Ranking().add(sample.labels, sample.calibrated[:, 1], sample.weights)
+
+
+def mixture(baseline: Baseline, stream: int, status: Mapping[str, Any]) -> Html | None:
+    """Recent scores beside the best mixture of the reference's classes."""
+    observed, fitted = np.array([status["observed"], status["fitted"]])
+    if not observed.any():
+        return None
+    usual = baseline.profiles.cells[stream] @ baseline.profiles.prior[stream]
+    places = np.arange(len(observed))
+    lines = [
+        series("Observed", "main", places, observed, "bars"),
+        series("Fitted mixture", "truth", places, fitted, "dots") if fitted.any() else None,
+        series("Reference", "idle", places, usual, "dots") if baseline.rows else None,
+    ]
+    note = "Where the mixture meets the bars, a change of class shares explains the recent scores."
+    return _by_cell(baseline, "Scores against the fitted mixture", note, lines)
+
+
+def class_scores(baseline: Baseline) -> Html | None:
+    """How the reference's rows spread over the bands in which scores are compared."""
+    if not baseline.rows:
+        return None
+    cells, places = baseline.profiles.cells[0], np.arange(len(baseline.cells))
+    lines: list[Series | None] = [
+        series("Reference", "main", places, cells @ baseline.prior, "bars")
+    ]
+    note = "Live scores are compared with these."
+    if len(baseline.classes) == 2:
+        negative, positive = (f"Class {clip(name)}" for name in baseline.classes.names)
+        lines = [
+            series(positive, "main", places, cells[:, 1], "linked"),
+            series(negative, "truth", places, cells[:, 0], "linked"),
+        ]
+        note = "The less the classes overlap, the sooner a shift shows."
+    return _by_cell(baseline, "Scores in the reference", note, lines)
+
+
+def _by_cell(
+    baseline: Baseline, heading: str, note: str, lines: list[Series | None]
+) -> Html | None:
+    edges, classes = baseline.cells.edges, baseline.classes.names
+    if len(classes) == 2:
+        axis = "Calibrated score, up to"
+        names = [percent(edge) for edge in edges[0]] + ["100%"]
+    else:
+        axis = "Likeliest class, in bands of rising confidence"
+        groups = (classes[index :: len(edges)] for index in range(len(edges)))
+        leaders = [clip(own[0], 14) + f" +{len(own) - 1}" * (len(own) > 1) for own in groups]
+        names = [name for name in leaders for _ in range(edges.shape[1] + 1)]
+    return chart(heading, note, lines, (axis, "name"), ("Share of rows", "share"), names=names)

@@ -1,0 +1,156 @@
+"""The tables of a run. Each leads with what moved, and says how much it leaves out."""
+
+from collections.abc import Mapping, Sequence
+from urllib.parse import quote
+
+from priorwatch.report.charts import RULES
+from priorwatch.report.markup import Html, Part, bar, card, el, pill, table
+from priorwatch.report.stream import Record, Stream
+from priorwatch.report.verdict import badge, interval, onset
+from priorwatch.report.words import capital, clip, count, number, percent, place, title
+
+MOST_ROWS = 12
+_MOST_LISTED = 30
+
+
+def rest(total: int, shown: int, noun: str, which: str = "") -> str:
+    """The line under a table that is not whole."""
+    return f"and {count(total - shown, f'more {noun}')}{which}" if total > shown else ""
+
+
+def standings(streams: Sequence[Stream], noun: str, *, links: bool = False) -> Html:
+    """Models or segments. With ``links``, a model's name leads to its own live page."""
+
+    def row(stream: Stream) -> list[Part]:
+        lead, name = stream.lead, stream.name
+        status, first = lead.status, lead.classes[0]
+        alert = lead.status["incidents"][:1]
+        known = lead.state in ("stable", "shifted")
+        return [
+            el("a", name, href=f"?model={quote(stream.model.name, safe='')}") if links else name,
+            (pill(*badge(lead)), f" in {lead.name}" * (lead is not stream)),
+            clip(first),
+            percent(status["reference"][first]),
+            percent(status["estimate"][first]) if known else "-",
+            interval(status, first) if known else "-",
+            onset(alert[0]) if alert else "",
+            f"{stream.status['rows']:,}",
+        ]
+
+    pressing = sum(bool(stream.lead.urgency[0]) for stream in streams)
+    shown = streams[: min(max(pressing, MOST_ROWS), 100 if links else _MOST_LISTED)]
+    head = capital(noun), "State", "Class", ">Reference", ">Now", ">95% interval", "Since", ">Rows"
+    note = f"{pressing:,} of {count(len(streams), noun)} moved or had an incident."
+    return card(
+        f"{capital(noun)}s",
+        note,
+        table(head, map(row, shown), rest(len(streams), len(shown), noun)),
+    )
+
+
+def classes(stream: Stream) -> Html:
+    """Each class's share, then and now."""
+    status, names = stream.status, stream.classes[:MOST_ROWS]
+    most = max(status["estimate"][name] for name in names) or 1
+    rows = (
+        [
+            clip(name),
+            percent(status["reference"][name]),
+            percent(status["estimate"][name]),
+            bar(status["estimate"][name] / most),
+            interval(status, name),
+            percent((status["cross_check"] or {}).get(name)),
+            percent(status["policy"]["applied"][name]),
+        ]
+        for name in names
+    )
+    head = "Class", ">Reference", ">Now", "", ">95% interval", ">Cross-check", ">Applied"
+    note = "Those that moved most come first. The cross-check is by the confusion matrix."
+    if stream.state not in ("stable", "shifted"):
+        note = "These estimates cannot be relied on at present."
+    left_out = rest(len(stream.classes), len(names), "class", " that moved less")
+    return card("Classes", note, table(head, rows, left_out))
+
+
+def rules(stream: Stream) -> Html | None:
+    """What each way of deciding came to on the labelled rows."""
+    backtest = stream.backtest
+    if not backtest.get("labelled"):
+        return None
+    overall = backtest["overall"]
+    shares = ["flagged"] * stream.binary + ["accuracy", "precision", "recall"]
+    plain = ["total_cost", *["roc_auc"] * stream.binary, "log_loss", "calibration_error"]
+    rows = (
+        [
+            label,
+            *(percent(overall[rule].get(key)) for key in shares),
+            *(_fixed(key, overall[rule].get(key)) for key in plain),
+        ]
+        for rule, (label, _) in RULES.items()
+    )
+    note = f"On {count(backtest['labelled'], 'labelled row')}."
+    if backtest["selective_labels"]:
+        note += " Flagged rows got labels at another rate than the rest, so these are biased."
+    head = ["Deciding by", *(f">{title(key)}" for key in (*shares, *plain))]
+    return card("Four ways of deciding", note, table(head, rows))
+
+
+def _fixed(key: str, value: float | None) -> str:
+    return number(value) if value is None or key == "total_cost" else f"{value:.4f}"
+
+
+def incidents(alerts: Sequence[Record], *, name_models: bool) -> Html | None:
+    """Open incidents, then the latest of those that ended."""
+
+    def row(alert: Record) -> list[Part]:
+        firing = alert["status"] == "firing"
+        where = [alert["model"]] * name_models + [alert["segment"]]
+        tone = "quiet" if not firing else "shift" if alert["kind"] == "prior_shift" else "bad"
+        scope = " / ".join(map(clip, filter(None, where)))
+        return [
+            pill(title(alert["kind"]), tone),  # type: ignore[arg-type]
+            el("span.whole", onset(alert)),
+            el("span.whole", "still open" if firing else place(alert["ts"], alert["row"])),
+            el("div.prose", scope and el("b", f"{scope}: "), alert["message"]),
+        ]
+
+    if not alerts:
+        return None
+    ordered = sorted(alerts, key=lambda alert: (alert["status"] != "firing", -alert["onset_row"]))
+    rows, left_out = map(row, ordered[:_MOST_LISTED]), rest(len(alerts), _MOST_LISTED, "incident")
+    return card("Incidents", "", table(("Kind", "From", "Until", "Last message"), rows, left_out))
+
+
+def rejects(reasons: Mapping[str, int], examples: Mapping[str, str], accepted: int) -> Html:
+    """Rejected rows by reason, the commonest first."""
+    if not (total := sum(reasons.values())):
+        return card("Rejected rows", "None: every row was scored.")
+    ordered = sorted(reasons, key=lambda reason: -reasons[reason])[:MOST_ROWS]
+    rows = (
+        [
+            el("div.prose", clip(examples.get(reason, reason), 160)),
+            f"{reasons[reason]:,}",
+            bar(reasons[reason] / total),
+        ]
+        for reason in ordered
+    )
+    head = "Reason" + ", with an example" * bool(examples), ">Rows", ""
+    note = f"{count(total, 'row')}, or {percent(total / (total + accepted))} of those read."
+    return card("Rejected rows", note, table(head, rows, rest(len(reasons), MOST_ROWS, "reason")))
+
+
+def policies(current: Sequence[Record]) -> Html | None:
+    """The policies in force."""
+    rows = (
+        [
+            " / ".join(map(clip, filter(None, (policy["model"], policy["segment"])))),
+            str(policy["version"]),
+            number(policy["raw_threshold"]),
+            el("span.whole", place(policy["ts"], policy["row"])),
+            el("div.prose", policy["reason"]),
+        ]
+        for policy in current[:MOST_ROWS]
+    )
+    head = "Model", ">Version", ">Raw threshold", "Since", "Reason"
+    left_out = rest(len(current), MOST_ROWS, "model or segment")
+    return card("Policies in force", "", table(head, rows, left_out)) if current else None

@@ -1,0 +1,144 @@
+"""The charts of one stream over time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from priorwatch.arrays import Floats
+from priorwatch.engine.events import NO_TIME
+from priorwatch.report.charts import RULES, Colour, Series, Shape, Unit, chart, series
+from priorwatch.report.markup import Html
+from priorwatch.report.stream import Stream
+from priorwatch.report.trace import Columns
+from priorwatch.report.words import clip, title
+
+_MOST_SPANS = 100
+
+
+class OverTime:
+    """Draws against event time where that runs forward, and otherwise against the row."""
+
+    def __init__(self, stream: Stream, columns: Columns, points: int) -> None:
+        self._stream, rows, ts = stream, columns.get("row"), columns.get("ts")
+        steps = np.diff(ts)
+        timed = len(ts) > 1 and ts.min() > NO_TIME and steps.min() >= 0
+        # Few distinct times, or one long gap, would squeeze the blocks into a corner.
+        timed = timed and 0 < steps.max() < np.ptp(ts) / 3
+        self._rows, self._seconds = rows, np.round(ts / 1e6, 2) if timed else None
+        self._axis: tuple[str, Unit] = ("Time (UTC)", "time") if timed else ("Row", "row")
+        if len(rows) > points:
+            even = np.searchsorted(rows, np.linspace(rows[0], rows[-1], points))
+            columns = columns._replace(table=columns.table[:, sorted(set(even.tolist()))])
+        self._columns, self._x = columns, self._at(columns.get("row"))
+        periods = stream.backtest.get("periods", ())
+        self._periods = periods
+        self._middles = self._at([(each["row"] + each["end_row"]) / 2 for each in periods])
+        self._graded = bool(periods and stream.backtest["labelled"])
+        self._graded &= not stream.backtest.get("selective_labels")
+        self._spans = [
+            {
+                "label": title(alert["kind"]),
+                "tone": "shift" if alert["kind"] == "prior_shift" else "bad",
+                "x": self._at(
+                    [alert["onset_row"], rows[-1] if alert["status"] == "firing" else alert["row"]]
+                ).tolist(),
+            }
+            for alert in stream.incidents[-_MOST_SPANS:]
+            if alert["status"] == "firing" or alert["row"] >= rows[0]
+        ]
+
+    def prior(self, name: str, heading: str = "", size: str = "small") -> Html | None:
+        """A class's estimated share with its interval, the incidents, and the truth if known."""
+        get, usual = self._columns.get, self._stream.status["reference"][name]
+        estimate, low, high = (get(f"{kind}_{name}") for kind in ("estimate", "low", "high"))
+        truth = [(each["true_rate"] or {}).get(name, np.nan) for each in self._periods]
+        truth = truth if self._graded else []
+        lines = [
+            series("Estimate", "main", self._x, estimate, band=(low, high)),
+            series("True rate", "truth", self._middles, truth, "dots"),
+            series("Reference", "idle", self._x[[0, -1]], [usual, usual], "dash"),
+        ]
+        # The first intervals span nearly everything, and would flatten the rest.
+        settled = np.sort(high)[len(high) * 3 // 4]
+        peak = float(np.nanmax([usual, settled, *estimate[len(high) // 50 :], *truth]))
+        note = "Estimated from the scores alone, with its 95% interval." * (size == "large")
+        heading = heading or f"Share of class {clip(name)}"
+        return self._chart(heading, note, lines, "share", top=min(1.12 * peak, 1), size=size)
+
+    def decisions(self) -> Iterator[Html | None]:
+        """The threshold on the raw score, and the share of rows flagged."""
+        stream, shadow = self._stream, self._stream.model.limits.shadow
+        if stream.thresholds:
+            start, proposed = stream.thresholds
+            ends = self._x[[0, -1]]
+            lines = [
+                self._line("In force", "main", "raw_threshold", "step"),
+                series("At the reference", "idle", ends, [start] * 2, "dash"),
+                series("Proposed now", "truth", ends[1:], [proposed], "dots") if shadow else None,
+            ]
+            note = "Flagging raw scores from this value up gives the corrected decisions."
+            yield self._chart("Threshold", note, lines, "number", float=True)
+        if not stream.binary and stream.model.costs.predicts_classes:
+            return
+        note = "Expected from the estimate; blank while that is unreliable."
+        lines = [
+            self._line(*RULES["priorwatch"], "expected_flagged"),
+            self._line(*RULES["calibrated"], "unadjusted_flagged"),
+        ]
+        if self._periods:
+            note = "The share of rows that were flagged, and that would have been."
+            lines = [
+                series(*RULES[rule], self._middles, self._by_period(rule, "flagged"))
+                for rule in ("priorwatch", "calibrated")
+            ]
+        yield self._chart("Flagged share", note, lines, "share")
+
+    def costs(self) -> Iterator[Html | None]:
+        """Cost added up along the stream, by the labels or else as expected without them."""
+        if self._graded:
+            x = self._at([0, *(each["end_row"] for each in self._periods)])
+            rules = ("priorwatch", "calibrated", "raw", "hindsight")
+            paid = {rule: self._by_period(rule, "total_cost") for rule in rules}
+            source = "By the labels."
+        else:
+            x, rows = self._x, np.diff(self._columns.get("row"))
+            paid = {
+                "priorwatch": self._columns.get("expected_cost")[1:] * rows,
+                "calibrated": self._columns.get("unadjusted_cost")[1:] * rows,
+            }
+            source = "Expected without labels, leaving out rows whose estimate is unreliable."
+            if np.isnan(paid["priorwatch"]).all():
+                return
+        total = {rule: np.append(0, np.nancumsum(cost)) for rule, cost in paid.items()}
+        note = f"{source} Doing nothing is deciding on calibrated scores at the reference's shares."
+        lines = [series(*RULES[rule], x, cost) for rule, cost in total.items()]
+        yield self._chart("Cumulative cost", note, lines, "number")
+        saved = [
+            series(*RULES[rule], x, total["calibrated"] - total[rule])
+            for rule in ("priorwatch", "hindsight")
+            if rule in total
+        ]
+        note = "Above zero, following the prior has paid."
+        note += " Hindsight knows each period's true class shares." * self._graded
+        yield self._chart("Saved against doing nothing", note, saved, "number")
+
+    def _at(self, rows: ArrayLike) -> Floats:
+        wanted = np.asarray(rows, np.float64)
+        return wanted if self._seconds is None else np.interp(wanted, self._rows, self._seconds)
+
+    def _by_period(self, rule: str, figure: str) -> Floats:
+        return np.array([each["rules"][rule][figure] for each in self._periods], np.float64)
+
+    def _line(self, label: str, colour: Colour, column: str, shape: Shape = "line") -> Series:
+        return series(label, colour, self._x, self._columns.get(column), shape)
+
+    def _chart(
+        self,
+        heading: str,
+        note: str,
+        lines: list[Series] | list[Series | None],
+        unit: Unit,
+        **more: object,
+    ) -> Html | None:
+        return chart(heading, note, lines, self._axis, ("", unit), spans=self._spans, **more)

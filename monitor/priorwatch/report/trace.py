@@ -1,0 +1,96 @@
+"""A model's timeline, thinned as it grows, so that any length of stream takes the same memory."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.records import Timeline
+
+_POINTS = 750
+_RECENT = 250
+_CELLS = 2_000_000
+"""The values kept over all models together, unless that leaves a stream under eight points."""
+
+
+class Trace(NamedTuple):
+    """The newest blocks in full, after the last block of each stretch of earlier rows.
+
+    It never changes, so threads may share it, and what it shows does not depend on batching.
+    """
+
+    names: Mapping[str, int]
+    """Where each column is in a piece. The last is the segment, or -1 for the whole model."""
+    segments: tuple[str, ...]
+    pieces: tuple[Floats, ...]
+    """Each is ``(columns, blocks)``."""
+    first: int
+    points: int
+
+    def stream(self, segment: str | None = None) -> "Columns":
+        """The blocks of one segment, or of the whole model."""
+        table = self._thinned()
+        code = -1 if segment is None else self.segments.index(segment)
+        return Columns(self.names, table[:, table[-1] == code])
+
+    def _thinned(self) -> Floats:
+        table = np.concatenate(self.pieces, axis=1)
+        return table[:, self._kept(table[self.names["row"]], table[-1])]
+
+    def _kept(self, rows: Floats | Ints, streams: Floats | Ints) -> Ints:
+        whole = streams < 0
+        span = int(rows.max()) - self.first
+        # Stretches double, so a block that is dropped now could not be wanted later.
+        shifts = (
+            (span // points).bit_length()
+            for points in (self.points, max(self.points // max(len(self.segments), 4), 8))
+        )
+        stretch = rows.astype(np.int64) >> np.where(whole, *shifts)
+        order = np.argsort(streams, kind="stable")
+        kept = np.ones(len(rows), bool)
+        kept[order[:-1]] = (np.diff(stretch[order]) != 0) | (np.diff(streams[order]) != 0)
+        kept[np.flatnonzero(whole)[-min(_RECENT, self.points // 3) :]] = True
+        return np.flatnonzero(kept)
+
+
+class Columns(NamedTuple):
+    """One stream's blocks. NaN is null, and a missing time is far below zero."""
+
+    names: Mapping[str, int]
+    table: Floats
+
+    def get(self, name: str) -> Floats:
+        """One column."""
+        column: Floats = self.table[self.names[name]]
+        return column
+
+
+def extend(traces: dict[str, Trace], timelines: Iterable[Timeline]) -> None:
+    """Add new blocks to the traces of their models."""
+    for model, columns, segment in timelines:
+        rows = columns["row"]
+        if not len(rows):
+            continue
+        old = traces.get(model)
+        segments = () if segment is None else tuple(segment.names)
+        names = {name: index for index, name in enumerate(filter(_is_shown, columns))}
+        # Rows that count from the start again belong to a model that was fitted afresh.
+        if old and (old[:2] != (names, segments) or rows.max() < old.pieces[-1][names["row"], -1]):
+            old = None
+        room = _CELLS // ((len(traces) + (model not in traces)) * len(names))
+        trace = old or Trace(names, segments, (), int(rows[0]), 0)
+        trace = trace._replace(points=min(max(room, 8), _POINTS))
+        streams = np.full(len(rows), -1) if segment is None else segment.codes
+        kept = trace._kept(rows, streams)
+        piece = np.array([*(columns[name][kept] for name in names), streams[kept]], np.float64)
+        trace = trace._replace(pieces=(*trace.pieces, piece))
+        waiting = sum(each.shape[1] for each in trace.pieces[1:])
+        if len(trace.pieces) > 64 or waiting > max(trace.points, trace.pieces[0].shape[1]):
+            trace = trace._replace(pieces=(trace._thinned(),))
+        traces[model] = trace
+
+
+def _is_shown(column: str) -> bool:
+    outlook = column.startswith(("expected_", "unadjusted_"))
+    return not outlook or column.endswith(("_flagged", "_cost"))

@@ -1,0 +1,241 @@
+"""The verdict in plain words, for the page and for the terminal alike."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from priorwatch.report.stream import Record, Stream
+from priorwatch.report.words import capital, clip, count, listing, number, percent, place, threshold
+
+Tone = Literal["good", "shift", "bad", "quiet"]
+
+STATES = {
+    "too_little_data": "too little data to tell",
+    "stable": "no shift now",
+    "unreliable": "the scores moved in a way that no prior explains, so the estimate is unreliable",
+    "too_weak": "this model is too weak to reveal its priors, so it is left alone",
+}
+_BADGES: dict[str, tuple[str, Tone]] = {
+    "too_little_data": ("Too little data", "quiet"),
+    "too_weak": ("Too weak", "quiet"),
+    "stable": ("Stable", "good"),
+    "shifted": ("Prior shift", "shift"),
+    "unreliable": ("Other drift", "bad"),
+}
+_TROUBLES = {
+    "data_quality": ("Data quality", "Mend the input at its source; the incident says what fails."),
+    "silence": ("Silence", "Check the service that scores, and whatever carries its events here."),
+    "performance": ("Performance", "Compare recent labelled rows with the reference, and retrain."),
+}
+
+
+class Verdict(NamedTuple):
+    """How a page opens."""
+
+    badge: str
+    tone: Tone
+    headline: str
+    answers: dict[str, str]
+    """By question."""
+
+
+class _Finding(NamedTuple):
+    headline: str
+    changed: str
+    when: str
+    advice: str
+
+
+def badge(stream: Stream) -> tuple[str, Tone]:
+    """A stream's state in a word or two."""
+    if trouble := _trouble(stream):
+        return _TROUBLES[trouble["kind"]][0], "bad"
+    if stream.state == "stable" and stream.latest("prior_shift", "resolved"):
+        return "Shift ended", "good"
+    return _BADGES[stream.state]
+
+
+def judge(stream: Stream, *, name_model: bool = False) -> Verdict:
+    """What changed, when, what it costs and what to do."""
+    found = _find(stream)
+    where = [f"segment {stream.name}"] * (stream.segment is not None)
+    where += [f"model {clip(stream.model.name)}"] * name_model
+    headline = f"in {' of '.join(where)}, {found.headline}" if where else found.headline
+    advice, reason = found.advice, stream.status["policy"]["reason"]
+    if " by an operator" in reason and "released by an operator" not in reason:
+        advice = f"The policy was {reason.removeprefix('shadow mode, not applied: ')}. "
+        advice += "It will not follow the estimate until you run priorwatch policy release."
+    answers = {
+        "What changed": found.changed,
+        "When": found.when,
+        "What it costs": " ".join(_costs(stream)),
+        "What to do": advice,
+    }
+    return Verdict(*badge(stream), capital(headline), answers)
+
+
+def interval(record: Record, name: str) -> str:
+    """The ends of a class's interval, in percent."""
+    return f"{percent(record['low'][name])[:-1]} to {percent(record['high'][name])[:-1]}"
+
+
+def onset(alert: Record) -> str:
+    """Where an incident began."""
+    return place(alert["onset_ts"], alert["onset_row"])
+
+
+def _trouble(stream: Stream) -> Record | None:
+    """An open incident that is not drift, unless drift matters more."""
+    if stream.latest("prior_shift", "firing") or stream.latest("other_drift", "firing"):
+        return None
+    return next((a for a in stream.status["incidents"] if a["kind"] in _TROUBLES), None)
+
+
+def _find(stream: Stream) -> _Finding:
+    status = stream.status
+    rows = count(status["rows"], "row")
+    seen = f"{rows}, up to {place(status['ts'], 0)}" if status["ts"] else rows
+    if alert := _trouble(stream):
+        headline = alert["message"].partition(";")[0]
+        changed = f"{capital(alert['message'])}."
+        return _Finding(headline, changed, _since(alert), _TROUBLES[alert["kind"]][1])
+    if stream.state == "too_weak":
+        return _Finding(
+            STATES["too_weak"],
+            "Unknown. Its scores hardly differ between classes, so a shift would not show in them.",
+            f"From the start: the reference shows it. Seen since: {seen}.",
+            "Watch the class shares through labels, or train a model that separates the classes.",
+        )
+    if stream.state == "too_little_data":
+        return _Finding(
+            STATES["too_little_data"] if status["rows"] else "no rows yet",
+            "Nothing can be said yet: too few rows of the rarer classes can have come.",
+            f"Seen so far: {seen}.",
+            "Wait for more rows, or replay a longer log.",
+        )
+    if stream.state == "unreliable":
+        alert = stream.latest("other_drift", "firing")
+        return _Finding(
+            "the scores moved in a way that no change of class shares explains",
+            "Recent scores fit no mixture of the reference's classes. The estimate is "
+            "unreliable, and the correction is shrunk toward none.",
+            _since(alert) if alert else f"In the latest of {seen}. No alert is open for it.",
+            "Check the model's inputs, version and score scale. If the change is meant, "
+            "fit a new baseline on recent labelled rows.",
+        )
+    return _shifted(stream, seen) if stream.state == "shifted" else _stable(stream, seen)
+
+
+def _since(alert: Record) -> str:
+    opening = f"Since {onset(alert)}"
+    if alert["onset_ts"]:
+        opening += f" (row {alert['onset_row']:,})"
+    if alert["update"] or alert["row"] <= alert["onset_row"]:
+        return f"{opening}, and it is still going on."
+    delay = count(alert["row"] - alert["onset_row"], "row")
+    return f"{opening}. The alert came {delay} later, and is still open."
+
+
+def _move(name: str, before: float, after: float) -> str:
+    verb = "rose" if after > before else "fell"
+    return f"class {clip(name)} {verb} from {percent(before)} to {percent(after)}"
+
+
+def _share(status: Record, name: str) -> str:
+    return (
+        f"Class {clip(name)} is at {percent(status['estimate'][name])} (95% interval "
+        f"{interval(status, name)}), against {percent(status['reference'][name])} in the reference."
+    )
+
+
+def _shifted(stream: Stream, seen: str) -> _Finding:
+    status, (first, *others) = stream.status, stream.moved
+    before, after = status["reference"], status["estimate"]
+    changed = _share(status, first)
+    if others:
+        moves = [_move(name, before[name], after[name]) for name in others[:2]]
+        moves += [f"{count(len(others) - 2, 'more class')} moved"] * (len(others) > 2)
+        changed += f" {capital(listing(moves))}."
+    else:
+        changed += " The scores still fit the reference's classes; only their mix has changed."
+    if alert := stream.latest("prior_shift", "firing"):
+        when = _since(alert)
+    elif (ended := stream.latest("prior_shift", "resolved")) and "rhythm" in ended["message"]:
+        when = f"{capital(ended['message'])}. It raises no alert."
+    else:
+        when = f"In the latest of {seen}. It has no alert of its own."
+    return _Finding(_move(first, before[first], after[first]), changed, when, _adjust(stream))
+
+
+def _adjust(stream: Stream) -> str:
+    old, new = map(threshold, stream.thresholds or (0, 0))
+    if stream.model.limits.shadow:
+        move = f"; the raw threshold would go from {old} to {new}" * (old != new)
+        return f"Shadow mode applies nothing. Turn it off to correct the decisions{move}."
+    advice = "Act on the corrected decisions"
+    if old != new:
+        advice += f", or move your threshold on the raw score from {old} to {new}"
+    expected = stream.status["expected"]
+    usual, now = expected.get("unadjusted_flagged"), expected.get("expected_flagged")
+    if stream.binary and usual is not None and percent(usual) != percent(now):
+        return f"{advice}. Expect to flag {percent(now)} of rows, not {percent(usual)}."
+    return f"{advice}, and find out why the mix of classes moved."
+
+
+def _stable(stream: Stream, seen: str) -> _Finding:
+    status, first = stream.status, stream.classes[0]
+    changed = _share(status, first)
+    past = [a for a in stream.incidents if a["kind"] in ("prior_shift", "other_drift")]
+    if not past:
+        furthest = "" if stream.binary else " No class is further from its reference share."
+        return _Finding(
+            "no shift: the class shares match the reference",
+            f"Nothing beyond noise and calibration error. {changed}{furthest}",
+            f"No alert of drift in {seen}.",
+            "Nothing. Keep deciding as you do.",
+        )
+    last = max(past, key=lambda alert: alert["row"])
+    when = f"From {onset(last)}; the alert closed at {place(last['ts'], last['row'])}."
+    when += f" {count(len(past) - 1, 'other incident')} came before." * (len(past) > 1)
+    if last["kind"] == "other_drift":
+        headline = "the scores drifted for a time, and fit the reference again"
+        advice = "Nothing now. Find out what changed in the model or its inputs at that time."
+        return _Finding(
+            headline, f"No change of class shares explained it. {changed}", when, advice
+        )
+    headline = "the class shares shifted for a time, and are back at the reference"
+    if during := stream.during(last):
+        headline = f"{_move(first, status['reference'][first], during[first])}, and came back"
+    advice = "Nothing now. If you moved a threshold by hand, put it back"
+    advice += f" to {threshold(stream.thresholds[0])}." if stream.thresholds else "."
+    return _Finding(headline, f"The shift has ended. {changed}", when, advice)
+
+
+def _costs(stream: Stream) -> Iterator[str]:
+    backtest, expected = stream.backtest, stream.status["expected"]
+    shadow, said = stream.model.limits.shadow, False
+    rules = backtest.get("overall") or backtest.get("rules")
+    if rules and backtest["labelled"] and not backtest.get("selective_labels"):
+        said, rule = True, "hindsight" if shadow else "priorwatch"
+        old, new, raw = (rules[each]["total_cost"] for each in ("calibrated", rule, "raw"))
+        subject = "Knowing the true shares would have" if shadow else "Following the prior"
+        rows = count(backtest["labelled"], "labelled row")
+        if old and round(change := (new - old) / abs(old), 2):
+            yield (
+                f"{subject} cost {abs(change):.0%} {'less' if change < 0 else 'more'} than doing "
+                f"nothing: {number(new)} against {number(old)} on {rows}."
+            )
+        else:
+            yield f"Decisions cost {number(new)} on {rows}; doing nothing, {number(old)}."
+        if raw < new - 0.02 * abs(new):
+            yield f"The uncalibrated scores did better, at {number(raw)}."
+    usual, now = expected.get("unadjusted_cost"), expected.get("expected_cost")
+    if usual is not None and now is not None:
+        old, new = number(1000 * usual, 3), number(1000 * now, 3)
+        if stream.state == "shifted" and old != new:
+            yield f"From here, expect {new} per 1,000 rows, or {old} if the shift is ignored."
+        elif not said and stream.state in ("stable", "shifted"):
+            yield f"Judged without labels, decisions cost about {new} per 1,000 rows."
+        elif not said:
+            yield "Unknown without labels."
+    elif not said:
+        yield "Unknown without labels, and a sample of them that does not depend on the score."

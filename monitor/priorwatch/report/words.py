@@ -1,0 +1,107 @@
+"""Numbers, times and names as a person would write them."""
+
+import math
+from collections.abc import Sequence
+from pathlib import PurePath
+
+_SPELT = {
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "f1": "F1",
+    "f_beta": "F-beta",
+    "g_mean": "G-mean",
+    "brier": "Brier score",
+    **{name: name.upper() for name in ("mcc", "cba", "rmse", "mae", "sera")},
+}
+
+
+def percent(share: float | None) -> str:
+    """A share, with enough digits to tell rare classes apart.
+
+    >>> percent(0.0612), percent(0.00213), percent(1e-9), percent(None)
+    ('6.1%', '0.21%', '0.0%', '-')
+    """
+    if share is None:
+        return "-"
+    return f"{100 * share:.2g}%" if 1e-6 <= share < 0.00995 else f"{share:.1%}"
+
+
+def count(number: float, noun: str) -> str:
+    """A number with its noun.
+
+    >>> count(1, "row"), count(1200, "row"), count(3, "class")
+    ('1 row', '1,200 rows', '3 classes')
+    """
+    return f"{number:,.0f} {noun}{('es' if noun.endswith('s') else 's') * (number != 1)}"
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """A figure of any size.
+
+    >>> number(30806.2), number(0.121575), number(178.3, 2), number(None)
+    ('30,806', '0.1216', '178', '-')
+    """
+    if value is None or math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
+def about(rows: float) -> str:
+    """A rough count.
+
+    >>> about(12_345)
+    '12,000'
+    """
+    return f"{float(f'{rows:.2g}'):,.0f}"
+
+
+def threshold(value: float) -> str:
+    """A threshold; near 1, three digits would show no difference."""
+    return f"{value:.{5 if 0.99 < value < 1 else 3}g}"
+
+
+def place(ts: str | None, row: int) -> str:
+    """A point of a stream, by its time if it has one.
+
+    >>> place("2026-01-02T03:47:24Z", 7), place(None, 7000)
+    ('2026-01-02 03:47 UTC', 'row 7,000')
+    """
+    return f"{ts[:16].replace('T', ' ')} UTC" if ts else f"row {row:,}"
+
+
+def clip(text: str, most: int = 60) -> str:
+    """Names come from the user's data, and may be of any length."""
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def title(key: str) -> str:
+    """The heading for a figure or a kind of alert.
+
+    >>> title("log_loss"), title("roc_auc")
+    ('Log loss', 'ROC AUC')
+    """
+    return _SPELT.get(key) or capital(key.replace("_", " "))
+
+
+def capital(text: str) -> str:
+    """Start a sentence, leaving the case of any name in it alone."""
+    return text[:1].upper() + text[1:]
+
+
+def sources(paths: Sequence[str]) -> str:
+    """What was read, without its folders: a report gets passed around.
+
+    >>> sources(["logs/a.csv", "logs/b.csv"])
+    'a.csv and 1 more file'
+    """
+    names = ["standard input" if path == "-" else PurePath(path).name for path in paths[:1]]
+    return " and ".join(names + [count(len(paths) - 1, "more file")] * (len(paths) > 1))
+
+
+def listing(items: Sequence[str]) -> str:
+    """Items in a sentence.
+
+    >>> listing(["a"]), listing(["a", "b", "c"])
+    ('a', 'a, b and c')
+    """
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
