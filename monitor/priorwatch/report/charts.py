@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from priorwatch.report.markup import Html, card, el
 
-Colour = Literal["main", "truth", "idle", "raw", "best"]
+Colour = Literal["main", "truth", "idle", "raw", "best", "guide"]
 Shape = Literal["line", "step", "dash", "dots", "linked", "bars"]
 Unit = Literal["share", "number", "row", "time", "name"]
 Series = dict[str, Any]

@@ -21,8 +21,8 @@ from priorwatch.report.markup import (
 from priorwatch.report.stream import Record, Stream, gather
 from priorwatch.report.timeline import OverTime
 from priorwatch.report.trace import Trace
-from priorwatch.report.verdict import Verdict, badge, interval, judge
-from priorwatch.report.words import clip, count, number, percent, threshold
+from priorwatch.report.verdict import Verdict, badge, interval, judge, onset, subject
+from priorwatch.report.words import change, clip, count, number, percent, threshold, title
 
 _MOST_MODELS = 5
 """How many models are shown in full. This, and the two below, keep a page under 3 MB."""
@@ -30,6 +30,7 @@ _LEAD = 1000, 6
 _OTHERS = 150, 3
 """The points of a large chart, and how many classes and segments get a small one."""
 _SMALL_POINTS = 150
+_ROW = 3
 
 
 class Run(NamedTuple):
@@ -74,7 +75,10 @@ def run_page(run: Run, source: str, *, live: bool = False) -> bytes:
     """The verdict on the most pressing model or segment, and then the evidence."""
     models, many = run.models, len(run.models) > 1
     verdict = judge(models[0].lead, name_model=many) if models else _nothing(live)
+    if many and all(model.state == "stable" and not model.lead.urgency[0] for model in models):
+        verdict = verdict._replace(headline=f"No shift shows in any of the {len(models):,} models")
     warnings = [*run.warnings]
+    incidents = tables.incidents(run.incidents, name_models=many or not models)
     for model in models[:_MOST_MODELS]:
         warnings += [f"{model.name}: " * many + text for text in model.model.baseline.warnings]
     others = (
@@ -82,7 +86,8 @@ def run_page(run: Run, source: str, *, live: bool = False) -> bytes:
             model.model.name,
             (el("b", model.name), pill(*badge(model.lead))),
             opening(judge(model.lead), heading="h2"),
-            _model(model, run, *_OTHERS),
+            _priors(model, *_OTHERS),
+            _effects(model, run, _OTHERS[0]),
         )
         for model in models[1:_MOST_MODELS]
     )
@@ -97,13 +102,14 @@ def run_page(run: Run, source: str, *, live: bool = False) -> bytes:
         tiles(_figures(models[0].lead)) if models else None,
         grid(tables.standings(models, "model", links=live), columns=1) if many else None,
         el("h2.model", f"Model {models[0].name}") if many else None,
-        _model(models[0], run, *_LEAD) if models else None,
+        _priors(models[0], *_LEAD) if models else None,
+        grid(incidents, columns=1),
+        _effects(models[0], run, _LEAD[0]) if models else None,
         section("Other models", others),
         section(
-            "Incidents and input",
-            tables.incidents(run.incidents, name_models=many or not models),
-            tables.policies(run.policies),
+            "Input and policies" if run.policies else "Input",
             tables.rejects(run.rejects, run.examples, run.accepted),
+            tables.policies(run.policies),
         ),
         live=live,
     )
@@ -121,15 +127,19 @@ def _nothing(live: bool) -> Verdict:
 
 def _also(run: Run) -> Part:
     """What the verdict does not cover, but must not be missed."""
-    firing = sum(alert["status"] == "firing" for alert in run.incidents)
-    told = bool(run.models and run.models[0].lead.status["incidents"])
-    notes = [count(firing - told, "other open incident" if told else "open incident")] * (
-        firing > told
-    )
+    told = subject(run.models[0].lead) if run.models else None
+    firing = [alert for alert in run.incidents if alert["status"] == "firing" and alert != told]
+    notes = [_mention(alert, len(run.models) != 1) for alert in firing[:2]]
+    notes += [count(len(firing) - 2, "more open incident")] * (len(firing) > 2)
     notes += [count(rejected := sum(run.rejects.values()), "rejected row")] * bool(rejected)
     if any(model.model.limits.shadow for model in run.models[:1]):
         notes.append("shadow mode, so no correction is applied")
     return notes and el("p.also", el("b", "Also: "), "; ".join(notes) + ".")
+
+
+def _mention(alert: Record, name_model: bool) -> str:
+    where = " / ".join(map(clip, filter(None, (name_model and alert["model"], alert["segment"]))))
+    return f"{title(alert['kind']).lower()}{where and f' in {where}'} since {onset(alert)}"
 
 
 def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
@@ -154,8 +164,8 @@ def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
     elif known and stream.binary and expected.get("expected_flagged") is not None:
         idle = percent(expected["unadjusted_flagged"])
         yield "Expected flagged", percent(expected["expected_flagged"]), f"{idle} doing nothing"
-    if (change := backtest.get("cost_change")) is not None:
-        shown = f"{change:+.0%}" if round(change, 2) else "0%"
+    if stream.paid("calibrated"):
+        shown = change(stream.paid("calibrated"), stream.paid("priorwatch"))
         yield "Cost against doing nothing", shown, "by the labels, over the whole log"
     elif known and expected.get("expected_cost") is not None:
         idle, now = (
@@ -164,51 +174,52 @@ def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
         yield "Expected cost per 1,000 rows", now, f"{idle} doing nothing"
     if known and expected.get("expected_recall") is not None:
         precision = f"precision {percent(expected['expected_precision'])}; no labels used"
-        yield "Expected recall now", percent(expected["expected_recall"]), precision
+        yield (
+            f"Expected {'' if stream.binary else 'mean '}recall now",
+            percent(expected["expected_recall"]),
+            precision,
+        )
     if rate := status["labels"].get("prior"):
         then = f"the estimate then: {percent(status['labels']['estimate_then'][name])}"
         yield "True rate by late labels", percent(rate[name]), then
 
 
-def _model(model: Stream, run: Run, points: int, smalls: int) -> Iterator[Part]:
-    lead, baseline = model.lead, model.model.baseline
-    large = _over_time(model, points)
-    top = []
-    if lead is not model and (own := _over_time(lead, points)):
-        heading = f"Share of class {clip(lead.classes[0])} in segment {lead.name}"
-        top.append(own.prior(lead.classes[0], heading, "large"))
-    if large:
-        heading = f"Share of class {clip(model.classes[0])}" + " in all segments" * bool(
-            model.segments
-        )
-        top.append(large.prior(model.classes[0], heading, "large"))
+def _priors(model: Stream, points: int, smalls: int) -> Iterator[Part]:
+    lead, top = model.lead, []
+    for stream in dict.fromkeys((lead, model)):
+        if charts := _over_time(stream, points):
+            where = f" in segment {stream.name}" if stream.segment else " in all segments"
+            name = stream.moved[0]
+            heading = f"Share of class {clip(name)}" + where * bool(model.segments)
+            top.append(charts.prior(name, heading, "large"))
     yield section("The prior over time", top)
     if not model.binary:
         small = _over_time(model, _SMALL_POINTS)
-        yield grid(small and map(small.prior, model.classes[1 : smalls + 1]), columns=3)
+        others = [name for name in model.classes if name != model.moved[0]]
+        names = others[: smalls if len(model.moved) > _ROW + 1 else _ROW]
+        yield grid(small and map(small.prior, names), columns=_ROW)
         yield grid(tables.classes(model), columns=1)
     if model.segments:
         yield section("By segment", tables.standings(model.segments, "segment"))
-        shown = [each for each in model.segments[: smalls + 1] if each is not lead][:smalls]
-        yield grid(map(_segment_chart, shown), columns=3)
-    charts = [*large.decisions(), *large.costs()] if large else []
-    yield section("Decisions and their cost", charts, columns=2)
+        rest = [each for each in model.segments[: smalls + 1] if each is not lead]
+        moved = sum(bool(each.urgency[0]) for each in rest)
+        yield grid(map(_segment_chart, rest[: smalls if moved > _ROW else _ROW]), columns=_ROW)
+
+
+def _effects(model: Stream, run: Run, points: int) -> Iterator[Part]:
+    if charts := _over_time(model, points):
+        heading = "Decisions and their cost" + ", in all segments" * bool(model.segments)
+        yield section(heading, charts.decisions(), charts.costs(), columns=2)
     yield grid(tables.rules(model), columns=1)
     curves = run.curves(model.model.name)
-    rivals = [
-        (label, colour, curves[rule])
-        for rule, (label, colour) in (
-            ("priorwatch", RULES["priorwatch"]),
-            ("calibrated", ("Calibrated", "best")),
-            ("raw", RULES["raw"]),
-        )
-        if rule in curves
-    ]
-    yield section(
-        "The scores", scores.mixture(baseline, baseline.streams[lead.segment], lead.status)
+    labels = {"priorwatch": "priorwatch", "calibrated": "Calibrated only", "raw": "Raw scores"}
+    rivals = [(label, RULES[rule][1], curves[rule]) for rule, label in labels.items() if curves]
+    graded = (
+        scores.curve_charts(rivals) if rivals else scores.reference_charts(model.model.baseline)
     )
-    graded = scores.curve_charts(rivals) if rivals else scores.reference_charts(baseline)  # type: ignore[arg-type]
-    yield grid(graded, columns=2)
+    # The first of them is the calibration, which shares a row with the mixture.
+    yield section("The scores", scores.mixture(model.lead), next(graded, None), columns=2)
+    yield grid(graded, columns=_ROW)
 
 
 def _over_time(stream: Stream, points: int) -> OverTime | None:
@@ -216,5 +227,5 @@ def _over_time(stream: Stream, points: int) -> OverTime | None:
 
 
 def _segment_chart(segment: Stream) -> Part:
-    charts, name = _over_time(segment, _SMALL_POINTS), segment.classes[0]
+    charts, name = _over_time(segment, _SMALL_POINTS), segment.moved[0]
     return charts and charts.prior(name, f"{segment.name}: class {clip(name)}")

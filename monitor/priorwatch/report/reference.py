@@ -143,8 +143,9 @@ def _model(
     left_out = rest(len(found), MOST_CLASSES, "class", ", all commoner")
     content = table(head, detection_rows(found), left_out)
     yield section("What it can detect", card("Smallest shifts that alert", note, content))
-    yield section("The scores", scores.class_scores(baseline))
-    yield grid(scores.reference_charts(baseline), columns=2)
+    curves = scores.reference_charts(baseline)
+    yield section("The scores", scores.class_scores(baseline), next(curves, None), columns=2)
+    yield grid(curves, columns=3)
 
 
 def _figures(baseline: Baseline) -> Iterator[tuple[str, str, str]]:

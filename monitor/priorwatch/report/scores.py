@@ -1,5 +1,6 @@
 """The charts of how scores behave: their mixture, calibration and ranking."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from priorwatch.engine.baseline import Baseline
 from priorwatch.metrics import Ranking
-from priorwatch.report.charts import Colour, Series, Unit, chart, series
+from priorwatch.report.charts import Colour, Series, Shape, chart, series
 from priorwatch.report.markup import Html
+from priorwatch.report.stream import Stream
 from priorwatch.report.words import clip, percent
 
 Curves = Mapping[str, Mapping[str, Sequence[float]]]
@@ -51,19 +53,18 @@ _GUIDES = {
 def curve_charts(rivals: Sequence[Rival], source: str = "") -> Iterator[Html | None]:
     """One chart for each kind of curve that some rival has."""
     for kind, (heading, note, x, y) in _CURVES.items():
+        shape: Shape = "linked" if kind == "calibration" else "line"
         lines = [
-            series(
-                label, colour, **curves[kind], shape="linked" if kind == "calibration" else "line"
-            )  # type: ignore[arg-type]
+            series(label, colour, curves[kind]["x"], curves[kind]["y"], shape)
             for label, colour, curves in rivals
             if kind in curves
         ]
         if lines:
             guides = [_GUIDES[kind]] if kind in _GUIDES else []
-            lines += [series(label, "idle", xs, ys, "dash") for label, xs, ys in guides]
+            lines += [series(label, "guide", xs, ys, "dash") for label, xs, ys in guides]
             top = 0.5 if kind == "cost" else 1
-            axes: tuple[tuple[str, Unit], ...] = (x, "share"), (y, "share")
-            yield chart(heading, f"{source} {note}".strip(), lines, *axes, top=top, range=(0, 1))
+            note = f"{source} {note}".strip()
+            yield chart(heading, note, lines, (x, "share"), (y, "share"), top=top, range=(0, 1))
 
 
 def reference_charts(baseline: Baseline) -> Iterator[Html | None]:
@@ -87,20 +88,23 @@ def ranking(baseline: Baseline) -> Ranking:
     return Ranking().add(sample.labels, sample.calibrated[:, 1], sample.weights)
 
 
-def mixture(baseline: Baseline, stream: int, status: Mapping[str, Any]) -> Html | None:
+def mixture(own: Stream) -> Html | None:
     """Recent scores beside the best mixture of the reference's classes."""
+    baseline, status = own.model.baseline, own.status
+    stream = baseline.streams[own.segment]
     observed, fitted = np.array([status["observed"], status["fitted"]])
     if not observed.any():
         return None
     usual = baseline.profiles.cells[stream] @ baseline.profiles.prior[stream]
     places = np.arange(len(observed))
+    where = f" in segment {own.name}" if own.segment else ""
     lines = [
         series("Observed", "main", places, observed, "bars"),
         series("Fitted mixture", "truth", places, fitted, "dots") if fitted.any() else None,
         series("Reference", "idle", places, usual, "dots") if baseline.rows else None,
     ]
     note = "Where the mixture meets the bars, a change of class shares explains the recent scores."
-    return _by_cell(baseline, "Scores against the fitted mixture", note, lines)
+    return _by_cell(baseline, f"Scores against the fitted mixture{where}", note, lines, own.classes)
 
 
 def class_scores(baseline: Baseline) -> Html | None:
@@ -119,19 +123,33 @@ def class_scores(baseline: Baseline) -> Html | None:
             series(negative, "truth", places, cells[:, 0], "linked"),
         ]
         note = "The less the classes overlap, the sooner a shift shows."
-    return _by_cell(baseline, "Scores in the reference", note, lines)
+    return _by_cell(baseline, "Scores in the reference", note, lines, baseline.classes.names)
 
 
 def _by_cell(
-    baseline: Baseline, heading: str, note: str, lines: list[Series | None]
+    baseline: Baseline, heading: str, note: str, lines: list[Series | None], order: Sequence[str]
 ) -> Html | None:
+    """Where classes share their cells, the first of them in ``order`` names those."""
     edges, classes = baseline.cells.edges, baseline.classes.names
     if len(classes) == 2:
-        axis = "Calibrated score, up to"
-        names = [percent(edge) for edge in edges[0]] + ["100%"]
+        axis, names = "Calibrated score, up to", [*map(_edge, edges[0].tolist()), "100%"]
     else:
         axis = "Likeliest class, in bands of rising confidence"
+        rank = {name: place for place, name in enumerate(order)}
         groups = (classes[index :: len(edges)] for index in range(len(edges)))
-        leaders = [clip(own[0], 14) + f" +{len(own) - 1}" * (len(own) > 1) for own in groups]
+        leaders = [clip(min(group, key=rank.__getitem__), 14) for group in groups]
+        if len(classes) > len(edges):
+            note += f" The classes are pooled in {len(edges)} groups, each named after one."
         names = [name for name in leaders for _ in range(edges.shape[1] + 1)]
     return chart(heading, note, lines, (axis, "name"), ("Share of rows", "share"), names=names)
+
+
+def _edge(score: float) -> str:
+    """Near 100%, more digits tell the bands apart.
+
+    >>> _edge(0.044), _edge(0.99987)
+    ('4.4%', '99.987%')
+    """
+    if 0.999 < score < 1:
+        return f"{score:.{min(math.ceil(-math.log10(1 - score)) - 1, 5)}%}"
+    return percent(score)

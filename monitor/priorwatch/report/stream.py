@@ -16,6 +16,9 @@ from priorwatch.report.words import clip
 Record = Mapping[str, Any]
 """A status, an alert or a summary, as its JSON has it."""
 
+CLEAR = 1.2
+"""When one class of many grows, the rest all shrink a little. A move under this is not named."""
+
 
 def most_moved(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
     """Classes, by how far they moved relative to their size. Of two, only the positive one."""
@@ -36,7 +39,7 @@ class Stream:
         self.incidents = sorted(incidents, key=lambda alert: alert["onset_row"])
         self.segments: list[Stream] = []
         """A model's segments, the most pressing first."""
-        self.backtest: Record = status.get("costs") or {}
+        self.backtest: dict[str, Any] = status.get("costs") or {}
 
     @property
     def name(self) -> str:
@@ -96,10 +99,16 @@ class Stream:
 
     @cached_property
     def moved(self) -> list[str]:
-        """The classes whose interval excludes their reference share; at least one."""
+        """The classes whose interval is well clear of their reference share; at least one."""
         low, usual, high = (self.status[key] for key in ("low", "reference", "high"))
-        clear = [name for name in self.classes if not low[name] <= usual[name] <= high[name]]
+        clear = [k for k in self.classes if not low[k] / CLEAR <= usual[k] <= high[k] * CLEAR]
         return clear or self.classes[:1]
+
+    def paid(self, rule: str) -> float | None:
+        """What a way of deciding cost in all, if labels that can be trusted tell."""
+        rules = self.backtest.get("overall") or self.backtest.get("rules")
+        cost: float | None = rules[rule]["total_cost"] if rules else None
+        return None if self.backtest.get("selective_labels") else cost
 
     @cached_property
     def thresholds(self) -> tuple[float, float] | None:
@@ -137,7 +146,9 @@ def gather(
         if segment is None:
             models[name] = stream
         else:
-            stream.backtest = models[name].backtest.get("segments", {}).get(segment, {})
+            whole = models[name].backtest
+            stream.backtest = {"selective_labels": whole.get("selective_labels")}
+            stream.backtest |= whole.get("segments", {}).get(segment, {})
             models[name].segments.append(stream)
     for stream in models.values():
         stream.segments.sort(key=lambda each: each.urgency, reverse=True)

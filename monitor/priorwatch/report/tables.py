@@ -6,8 +6,8 @@ from urllib.parse import quote
 from priorwatch.report.charts import RULES
 from priorwatch.report.markup import Html, Part, bar, card, el, pill, table
 from priorwatch.report.stream import Record, Stream
-from priorwatch.report.verdict import badge, interval, onset
-from priorwatch.report.words import capital, clip, count, number, percent, place, title
+from priorwatch.report.verdict import Tone, badge, interval, onset, subject
+from priorwatch.report.words import capital, change, clip, count, number, percent, place, title
 
 MOST_ROWS = 12
 _MOST_LISTED = 30
@@ -23,8 +23,8 @@ def standings(streams: Sequence[Stream], noun: str, *, links: bool = False) -> H
 
     def row(stream: Stream) -> list[Part]:
         lead, name = stream.lead, stream.name
-        status, first = lead.status, lead.classes[0]
-        alert = lead.status["incidents"][:1]
+        status, first = lead.status, lead.moved[0]
+        alert = subject(lead)
         known = lead.state in ("stable", "shifted")
         return [
             el("a", name, href=f"?model={quote(stream.model.name, safe='')}") if links else name,
@@ -33,18 +33,21 @@ def standings(streams: Sequence[Stream], noun: str, *, links: bool = False) -> H
             percent(status["reference"][first]),
             percent(status["estimate"][first]) if known else "-",
             interval(status, first) if known else "-",
-            onset(alert[0]) if alert else "",
+            el("span.whole", onset(alert) if alert else ""),
             f"{stream.status['rows']:,}",
+            *[change(stream.paid("calibrated"), stream.paid("priorwatch"))] * graded,
         ]
 
     pressing = sum(bool(stream.lead.urgency[0]) for stream in streams)
     shown = streams[: min(max(pressing, MOST_ROWS), 100 if links else _MOST_LISTED)]
     head = capital(noun), "State", "Class", ">Reference", ">Now", ">95% interval", "Since", ">Rows"
+    graded = any(stream.paid("calibrated") for stream in shown)
     note = f"{pressing:,} of {count(len(streams), noun)} moved or had an incident."
+    note += " Cost is against doing nothing." * graded
     return card(
         f"{capital(noun)}s",
         note,
-        table(head, map(row, shown), rest(len(streams), len(shown), noun)),
+        table([*head, *[">Cost"] * graded], map(row, shown), rest(len(streams), len(shown), noun)),
     )
 
 
@@ -105,12 +108,12 @@ def incidents(alerts: Sequence[Record], *, name_models: bool) -> Html | None:
     def row(alert: Record) -> list[Part]:
         firing = alert["status"] == "firing"
         where = [alert["model"]] * name_models + [alert["segment"]]
-        tone = "quiet" if not firing else "shift" if alert["kind"] == "prior_shift" else "bad"
+        tone: Tone = "quiet" if not firing else "shift" if alert["kind"] == "prior_shift" else "bad"
         scope = " / ".join(map(clip, filter(None, where)))
         return [
-            pill(title(alert["kind"]), tone),  # type: ignore[arg-type]
-            el("span.whole", onset(alert)),
-            el("span.whole", "still open" if firing else place(alert["ts"], alert["row"])),
+            pill(title(alert["kind"]), tone),
+            _point(alert["onset_ts"], alert["onset_row"]),
+            el("span.whole", "still open") if firing else _point(alert["ts"], alert["row"]),
             el("div.prose", scope and el("b", f"{scope}: "), alert["message"]),
         ]
 
@@ -119,6 +122,10 @@ def incidents(alerts: Sequence[Record], *, name_models: bool) -> Html | None:
     ordered = sorted(alerts, key=lambda alert: (alert["status"] != "firing", -alert["onset_row"]))
     rows, left_out = map(row, ordered[:_MOST_LISTED]), rest(len(alerts), _MOST_LISTED, "incident")
     return card("Incidents", "", table(("Kind", "From", "Until", "Last message"), rows, left_out))
+
+
+def _point(ts: str | None, row: int) -> Html:
+    return el("span.whole", place(ts, row), ts and el("small", place(None, row)))
 
 
 def rejects(reasons: Mapping[str, int], examples: Mapping[str, str], accepted: int) -> Html:
@@ -146,7 +153,7 @@ def policies(current: Sequence[Record]) -> Html | None:
             " / ".join(map(clip, filter(None, (policy["model"], policy["segment"])))),
             str(policy["version"]),
             number(policy["raw_threshold"]),
-            el("span.whole", place(policy["ts"], policy["row"])),
+            _point(policy["ts"], policy["row"]),
             el("div.prose", policy["reason"]),
         ]
         for policy in current[:MOST_ROWS]

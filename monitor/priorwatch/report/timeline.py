@@ -1,6 +1,6 @@
 """The charts of one stream over time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,8 +34,7 @@ class OverTime:
         periods = stream.backtest.get("periods", ())
         self._periods = periods
         self._middles = self._at([(each["row"] + each["end_row"]) / 2 for each in periods])
-        self._graded = bool(periods and stream.backtest["labelled"])
-        self._graded &= not stream.backtest.get("selective_labels")
+        self._graded = bool(periods) and stream.paid("priorwatch") is not None
         self._spans = [
             {
                 "label": title(alert["kind"]),
@@ -134,11 +133,6 @@ class OverTime:
         return series(label, colour, self._x, self._columns.get(column), shape)
 
     def _chart(
-        self,
-        heading: str,
-        note: str,
-        lines: list[Series] | list[Series | None],
-        unit: Unit,
-        **more: object,
+        self, heading: str, note: str, lines: Iterable[Series | None], unit: Unit, **more: object
     ) -> Html | None:
         return chart(heading, note, lines, self._axis, ("", unit), spans=self._spans, **more)

@@ -3,8 +3,20 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from priorwatch.report.stream import Record, Stream
-from priorwatch.report.words import capital, clip, count, listing, number, percent, place, threshold
+import numpy as np
+
+from priorwatch.report.stream import CLEAR, Record, Stream
+from priorwatch.report.words import (
+    capital,
+    change,
+    clip,
+    count,
+    listing,
+    number,
+    percent,
+    place,
+    threshold,
+)
 
 Tone = Literal["good", "shift", "bad", "quiet"]
 
@@ -54,6 +66,13 @@ def badge(stream: Stream) -> tuple[str, Tone]:
     return _BADGES[stream.state]
 
 
+def subject(stream: Stream) -> Record | None:
+    """The open incident that a stream's verdict speaks of."""
+    kind = {"shifted": "prior_shift", "unreliable": "other_drift"}.get(stream.state, "")
+    others = (alert for alert in stream.status["incidents"] if alert["kind"] in _TROUBLES)
+    return stream.latest(kind, "firing") or next(others, None)
+
+
 def judge(stream: Stream, *, name_model: bool = False) -> Verdict:
     """What changed, when, what it costs and what to do."""
     found = _find(stream)
@@ -84,10 +103,8 @@ def onset(alert: Record) -> str:
 
 
 def _trouble(stream: Stream) -> Record | None:
-    """An open incident that is not drift, unless drift matters more."""
-    if stream.latest("prior_shift", "firing") or stream.latest("other_drift", "firing"):
-        return None
-    return next((a for a in stream.status["incidents"] if a["kind"] in _TROUBLES), None)
+    alert = subject(stream)
+    return alert if alert and alert["kind"] in _TROUBLES else None
 
 
 def _find(stream: Stream) -> _Finding:
@@ -188,10 +205,10 @@ def _stable(stream: Stream, seen: str) -> _Finding:
     if not past:
         furthest = "" if stream.binary else " No class is further from its reference share."
         return _Finding(
-            "no shift: the class shares match the reference",
-            f"Nothing beyond noise and calibration error. {changed}{furthest}",
+            "no shift shows in the class shares",
+            f"Nothing large enough for an alert. {changed}{furthest}",
             f"No alert of drift in {seen}.",
-            "Nothing. Keep deciding as you do.",
+            _carry_on(stream, "Nothing. Keep deciding as you do."),
         )
     last = max(past, key=lambda alert: alert["row"])
     when = f"From {onset(last)}; the alert closed at {place(last['ts'], last['row'])}."
@@ -203,39 +220,63 @@ def _stable(stream: Stream, seen: str) -> _Finding:
             headline, f"No change of class shares explained it. {changed}", when, advice
         )
     headline = "the class shares shifted for a time, and are back at the reference"
-    if during := stream.during(last):
-        headline = f"{_move(first, status['reference'][first], during[first])}, and came back"
+    usual, during = status["reference"][first], stream.during(last)
+    if "rhythm" in last["message"]:
+        advice = "Nothing. Act on the corrected decisions, which follow the rhythm."
+        return _Finding(last["message"].partition(",")[0], changed, when, advice)
+    # Swings to both sides leave a mean that says nothing.
+    if during and not 1 / CLEAR < during[first] / usual < CLEAR:
+        headline = f"{_move(first, usual, during[first])}, and came back"
     advice = "Nothing now. If you moved a threshold by hand, put it back"
     advice += f" to {threshold(stream.thresholds[0])}." if stream.thresholds else "."
-    return _Finding(headline, f"The shift has ended. {changed}", when, advice)
+    return _Finding(headline, f"The shift has ended. {changed}", when, _carry_on(stream, advice))
 
 
-def _costs(stream: Stream) -> Iterator[str]:
-    backtest, expected = stream.backtest, stream.status["expected"]
-    shadow, said = stream.model.limits.shadow, False
-    rules = backtest.get("overall") or backtest.get("rules")
-    if rules and backtest["labelled"] and not backtest.get("selective_labels"):
-        said, rule = True, "hindsight" if shadow else "priorwatch"
-        old, new, raw = (rules[each]["total_cost"] for each in ("calibrated", rule, "raw"))
-        subject = "Knowing the true shares would have" if shadow else "Following the prior"
-        rows = count(backtest["labelled"], "labelled row")
-        if old and round(change := (new - old) / abs(old), 2):
-            yield (
-                f"{subject} cost {abs(change):.0%} {'less' if change < 0 else 'more'} than doing "
-                f"nothing: {number(new)} against {number(old)} on {rows}."
-            )
-        else:
-            yield f"Decisions cost {number(new)} on {rows}; doing nothing, {number(old)}."
-        if raw < new - 0.02 * abs(new):
-            yield f"The uncalibrated scores did better, at {number(raw)}."
-    usual, now = expected.get("unadjusted_cost"), expected.get("expected_cost")
-    if usual is not None and now is not None:
+def _carry_on(stream: Stream, advice: str) -> str:
+    """A correction needs less evidence than an alert, so a stable stream may have one."""
+    policy = stream.status["policy"]
+    if policy["power"] == 1 and all(
+        abs(weight - 1) < 1e-6 for weight in policy["weights"].values()
+    ):
+        return advice
+    return (
+        f"Nothing urgent. Act on the corrected decisions; policy {policy['version']} adjusts them."
+    )
+
+
+def _costs(stream: Stream) -> list[str]:
+    sentences = list(_paid(stream))
+    usual, now = (stream.status["expected"].get(f"{k}_cost") for k in ("unadjusted", "expected"))
+    if usual is not None and now is not None and stream.state in ("stable", "shifted"):
         old, new = number(1000 * usual, 3), number(1000 * now, 3)
         if stream.state == "shifted" and old != new:
-            yield f"From here, expect {new} per 1,000 rows, or {old} if the shift is ignored."
-        elif not said and stream.state in ("stable", "shifted"):
-            yield f"Judged without labels, decisions cost about {new} per 1,000 rows."
-        elif not said:
-            yield "Unknown without labels."
-    elif not said:
-        yield "Unknown without labels, and a sample of them that does not depend on the score."
+            sentences.append(f"From here, expect {new} per 1,000 rows, or {old} if ignored.")
+        elif not sentences:
+            sentences.append(f"Judged without labels, decisions cost about {new} per 1,000 rows.")
+    if not sentences:
+        return ["Unknown. That takes labels on rows chosen regardless of their score."]
+    costs = stream.model.costs_of(stream.model.baseline.streams[stream.segment])
+    plain = costs.predicts_classes and not costs.fields
+    if plain and np.array_equal(costs.constant, ~np.eye(len(costs.classes), dtype=bool)):
+        sentences.append("Each error counts as 1.")
+    return sentences
+
+
+def _paid(stream: Stream) -> Iterator[str]:
+    shadow = stream.model.limits.shadow
+    old, new, raw = map(stream.paid, ("calibrated", "hindsight" if shadow else "priorwatch", "raw"))
+    if old is None or new is None or raw is None:
+        return
+    rows, share = count(stream.backtest["labelled"], "labelled row"), change(old, new)
+    if share in ("0%", "-"):
+        yield f"Decisions cost {number(stream.paid('priorwatch'))} on {rows}" + (
+            ", the same as doing nothing." if shadow or share == "0%" else "; doing nothing, 0."
+        )
+    else:
+        yield (
+            f"{'The true shares would have' if shadow else 'Corrected decisions'} cost {share[1:]} "
+            f"{'less' if new < old else 'more'} than doing nothing: {number(new)} against "
+            f"{number(old)} on {rows}."
+        )
+    if raw < new - 0.02 * abs(new):
+        yield f"The uncalibrated scores did better, at {number(raw)}."

@@ -46,6 +46,18 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:.{digits}g}"
 
 
+def change(old: float | None, new: float | None) -> str:
+    """How far a cost moved.
+
+    >>> change(200, 176), change(-200, -220), change(200, 200.1), change(0, 3)
+    ('-12%', '-10%', '0%', '-')
+    """
+    if not old or new is None:
+        return "-"
+    share = round((new - old) / abs(old), 2)
+    return f"{share:+.0%}" if share else "0%"
+
+
 def about(rows: float) -> str:
     """A rough count.
 

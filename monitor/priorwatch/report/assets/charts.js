@@ -1,7 +1,7 @@
 // Draws the charts that report/charts.py describes. Names are only ever set as text.
 "use strict";
 
-const HEIGHTS = { large: 320, usual: 250, small: 180 };
+const HEIGHTS = { large: 320, usual: 250, small: 170 };
 const DAY = 86400;
 
 const digits = (most, notation) =>
@@ -56,7 +56,7 @@ function stroke({ colour, shape, x }) {
     width: { bars: 0, dash: 1.25 }[shape] ?? (colour === "main" ? 2 : 1.5),
     dash: shape === "dash" ? [5, 4].map((length) => length * devicePixelRatio) : undefined,
     paths: paths[shape],
-    points: { show: dotted, size: x.length > 40 ? 4.5 : 7, width: 0, fill: paint(colour) },
+    points: { show: dotted, size: x.length > 30 ? 4 : 6.5, width: 0, fill: paint(colour) },
   };
 }
 
@@ -153,6 +153,7 @@ function draw(box) {
     }
     series.push(stroke(line));
   }
+  const small = spec.size === "small";
   const fixed = spec.names ? [-0.6, spec.names.length - 0.4] : spec.range;
   const tip = Object.assign(make("div", "tip"), { hidden: true });
   const options = {
@@ -166,7 +167,7 @@ function draw(box) {
       x: { time: spec.x[1] === "time", ...(fixed && { range: fixed }) },
       y: { range: (_, least, most) => yRange(spec, least ?? 0, most ?? 1) },
     },
-    axes: [{ size: 26, space: 60, ...axis(spec.x, spec.names) }, { ...axis(spec.y), size: widthOfTicks }],
+    axes: [{ size: 26, space: 60, ...axis(small ? ["", spec.x[1]] : spec.x, spec.names) }, { ...axis(spec.y), size: widthOfTicks, space: small ? 24 : 32 }],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: !fixed } },
     hooks: {
@@ -177,6 +178,6 @@ function draw(box) {
   box.replaceChildren();
   const plot = new uPlot(options, uPlot.join(tables), box);
   plot.over.append(tip);
-  box.append(legend(spec));
+  if (!small) box.append(legend(spec));
   return plot;
 }
