@@ -20,7 +20,6 @@ MAX_LINE_BYTES = 4 << 20
 """A longer line comes out with its middle removed, but still longer than this."""
 SETTLE_SECONDS = 2.0
 """How long a rotated file must lie unchanged before it counts as finished."""
-_BLOCK_BYTES = 1 << 20
 _MARK_BYTES = 1024
 _COARSEST_TIME = 2 * 10**9
 
@@ -66,10 +65,10 @@ class Follower:
         """About how many bytes are unread."""
         return self._waiting_bytes + (self._source.unread() if self._source else 0)
 
-    def read(self, cut: Cut) -> Block | None:
-        """The next lines, or None if there are none yet."""
+    def read(self, cut: Cut, about: int = 1 << 20) -> Block | None:
+        """The next lines, up to ``about`` so many bytes, or None if there are none yet."""
         try:
-            block = self._read(cut)
+            block = self._read(cut, about)
         except FileNotFoundError:  # Rotated under our hands: the next call sees the outcome.
             return None
         except (OSError, EOFError, zlib.error) as error:
@@ -83,9 +82,9 @@ class Follower:
         """Let go of the file."""
         self._use(None)
 
-    def _read(self, cut: Cut) -> Block | None:
+    def _read(self, cut: Cut, about: int) -> Block | None:
         if source := self._source:
-            if block := source.take(cut):
+            if block := source.take(cut, about):
                 return block
             if source.stale:
                 self._use(None)
@@ -98,12 +97,12 @@ class Follower:
         if source := self._source:
             # A writer goes on with a renamed file until it is told to open the new one.
             finished = bool(later) and source.settled()
-            block = source.take(cut, finished)
+            block = source.take(cut, about, finished)
             if block or not finished or source.stale:
                 return block
         for file in later:
             fresh = _Source(file.path, Position())
-            block = fresh.take(cut, file is not later[-1] and fresh.settled())
+            block = fresh.take(cut, about, file is not later[-1] and fresh.settled())
             undisturbed = _names(files) == _names(generations(self.path, self.position.inode))
             if block and undisturbed:
                 if self._source is None and self.position.offset:
@@ -178,24 +177,24 @@ class _Source:
     def unread(self) -> int:
         return max(0, self._stat().st_size - self._raw.tell())
 
-    def take(self, cut: Cut, finished: bool = False) -> Block | None:
+    def take(self, cut: Cut, about: int, finished: bool = False) -> Block | None:
         """The next whole records; or if the file is ``finished``, whatever it ends with."""
-        while data := self._more():
+        while data := self._more(about):
             # A writer that keeps its offset through a truncation leaves a hole of zeros.
             self._held += data if self._held else data.lstrip(b"\0")
             whole = self._held.rfind(b"\n") + 1
-            if whole and len(self._held) > MAX_LINE_BYTES:
-                return self._release(whole)
             if whole and (size := cut(self._held[:whole], not self.position.line)):
                 return self._release(size)
+            if whole and len(self._held) > MAX_LINE_BYTES:
+                return self._release(whole)
             if len(self._held) > MAX_LINE_BYTES + _MARK_BYTES:
                 self._held = self._held[:MAX_LINE_BYTES] + self._held[-_MARK_BYTES:]
         if finished and self._held and not self.stale:
             return self._release(len(self._held))
         return None
 
-    def _more(self) -> bytes:
-        data = self._file.read(_BLOCK_BYTES)
+    def _more(self, size: int) -> bytes:
+        data = self._file.read(size)
         # Checked after the read, so that a truncation between the two cannot slip through.
         start = self._end - len(self._seen)
         if not self._packed and os.pread(self._raw.fileno(), len(self._seen), start) != self._seen:

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.follow import follower
 from priorwatch_connectors.follow.follower import MAX_LINE_BYTES, Follower
 
 
@@ -15,7 +14,7 @@ class Log:
 
     def __init__(self, folder):
         self.path = folder / "app.log"
-        self.clock, self.gaps = 10**9, []
+        self.clock, self.gaps, self.block = 10**9, [], 1 << 20
         self.write(b"")
         self.reader = Follower(self.path, None, lambda: self.gaps.append(1))
 
@@ -51,9 +50,12 @@ class Log:
         self.reader.close()
         self.reader = Follower(self.path, self.reader.position, lambda: self.gaps.append(1))
 
+    def read_one(self):
+        block = self.reader.read(lambda lines, top: len(lines), self.block)
+        return block.data if block else b""
+
     def read(self):
-        blocks = iter(lambda: self.reader.read(lambda lines, top: len(lines)), None)
-        return b"".join(block.data for block in blocks)
+        return b"".join(iter(self.read_one, b""))
 
 
 @pytest.fixture
@@ -64,9 +66,9 @@ def log(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_every_line_is_read_once_whatever_the_writer_and_the_reader_do(log, seed, monkeypatch):
+def test_every_line_is_read_once_whatever_the_writer_and_the_reader_do(log, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(follower, "_BLOCK_BYTES", rng.choice([7, 100, 1 << 20]))
+    log.block = rng.choice([7, 100, 1 << 20])
     written = read = owed = b""
     for step in range(80):
         match rng.choice(["write", "write", "rotate", "restart", "read", "read one"]):
@@ -85,8 +87,7 @@ def test_every_line_is_read_once_whatever_the_writer_and_the_reader_do(log, seed
             case "read":
                 read += log.read()
             case _:
-                block = log.reader.read(lambda lines, top: len(lines))
-                read += block.data if block else b""
+                read += log.read_one()
     log.write(owed)
     assert read + log.read() == written
     assert not log.gaps and log.reader.behind == 0

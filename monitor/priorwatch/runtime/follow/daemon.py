@@ -106,6 +106,8 @@ class _Daemon:
 
     def configure(self, config: Config, catalog: Catalog) -> None:
         self.annotators, self.table = Annotators(catalog), ScoreTable(catalog)
+        # Each model and segment has a fixed cost in every batch, so many call for larger batches.
+        self._block_bytes = min(max(catalog.keys << 15, 1 << 20), 4 << 20)
         decoder = catalog_decoder(config.input, catalog, ids="labels" in self._feeds)
         self._feeds["events"].configure(decoder, needed_columns(config))
         if labels := self._feeds.get("labels"):
@@ -162,7 +164,7 @@ class _Daemon:
             if joiner.waiting >= joiner.horizon // 2 or not self._read_labels():
                 break
             late = True
-        if (batch := events.read()) and len(batch.events):
+        if (batch := events.read(self._block_bytes)) and len(batch.events):
             output = self._engine.feed(batch.events)
             self._lines[CORRECTED] += batch.corrected(output.parts, self)
             self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))

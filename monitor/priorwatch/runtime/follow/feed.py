@@ -70,9 +70,9 @@ class Feed:
         """Let go of the file."""
         self._follower.close()
 
-    def read(self) -> JsonBatch | CsvBatch | None:
-        """The rows that have been written since the last call, up to about a megabyte."""
-        if (block := self._follower.read(self._cut)) is None:
+    def read(self, about: int = 1 << 20) -> JsonBatch | CsvBatch | None:
+        """The rows that have been written since the last call, up to ``about`` so many bytes."""
+        if (block := self._follower.read(self._cut, about)) is None:
             return None
         state = self.state
         batch: JsonBatch | CsvBatch
