@@ -140,6 +140,7 @@ def test_a_terminal_gets_a_progress_bar():
     "costs, status, words",
     [
         ("pass = {0 = 0, 1 = 9}\nstop = {0 = 1, 1 = 0}\nask = {0 = 2, 1 = 2}", 0, "'ask' is never"),
+        ('pass = {0 = 0, 1 = 9}\nstop = {0 = 1, 1 = 0}\nask = {"*" = 2}', 0, "'ask' is never"),
         ("pass = {0 = 0, 1 = 0}\nstop = {0 = 1, 1 = 1}", 2, "cheapest for every class"),
     ],
 )

@@ -32,13 +32,16 @@ def read_parquet(file: Any, paths: Collection[str]) -> Iterator[tuple[Rows, floa
         batches = [pa.RecordBatch.from_pylist([], reader.schema_arrow)]
     done = 0
     for batch in batches:
-        columns = dict(zip(names, map(_plain, batch.columns), strict=True))
+        columns = dict(zip(names, map(plain_column, batch.columns), strict=True))
         lines = np.arange(done + 1, done + 1 + len(batch))
         done += len(batch)
-        yield Rows(columns, lines, nested=_nested(columns, paths)), done / (about.num_rows or 1)
+        yield (
+            Rows(columns, lines, nested=nested_members(columns, paths)),
+            done / (about.num_rows or 1),
+        )
 
 
-def _plain(column: pa.Array) -> pa.Array:
+def plain_column(column: pa.Array) -> pa.Array:
     """Undo the encodings that differ from batch to batch, or that Arrow cannot filter."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -46,7 +49,8 @@ def _plain(column: pa.Array) -> pa.Array:
     return column.cast(views[column.type]) if column.type in views else column
 
 
-def _nested(columns: dict[str, pa.Array], paths: Collection[str]) -> dict[str, pa.Array]:
+def nested_members(columns: dict[str, pa.Array], paths: Collection[str]) -> dict[str, pa.Array]:
+    """The values on dotted paths into structs, lists and maps."""
     found: dict[str, pa.Array] = {}
     for path in paths:
         name, *keys, start = path.split(".")

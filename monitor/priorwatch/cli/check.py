@@ -63,10 +63,10 @@ def _check_models(config: Config) -> None:
 def _classes_in(costs: CostSettings) -> tuple[str, ...]:
     """With no reference to name the classes, take them from the matrix."""
     table = costs.matrix or costs.benefits or {}
-    names = tuple(dict.fromkeys(name for row in table.values() for name in row))
-    if "*" in names and set(names) - {"*"} <= set(table):
-        return tuple(table)
-    return tuple("(others)" if name == "*" else name for name in names) or ("0", "1")
+    names = tuple(dict.fromkeys(name for row in table.values() for name in row if name != "*"))
+    if not table or not all("*" in row for row in table.values()):
+        return names or ("0", "1")
+    return names if set(names) == set(table) else (*names, "(others)")
 
 
 def _check_costs(place: str, settings: CostSettings, classes: tuple[str, ...]) -> None:

@@ -19,17 +19,14 @@ from priorwatch.runtime.logfile import named_columns, read_logs
 from priorwatch.settings.costs import CostSettings
 
 
-def load_catalog(config: Config, log: Events | None = None) -> Catalog:
+def load_catalog(
+    config: Config, log: Events | None = None, fitted: Mapping[str, Baseline] | None = None
+) -> Catalog:
     """Read or fit every baseline. With only a training prior, ``log`` shows the score columns."""
     models = []
-    for key, baseline in read_baselines(config, log).items():
+    for key, baseline in read_baselines(config, log, fitted=fitted).items():
         own = _settings_of(config, key)
-        matrices = {}
-        for segment, (place, settings) in cost_tables(config, key).items():
-            try:
-                matrices[segment] = costs.build(settings, baseline.classes.names)
-            except InputError as error:
-                raise InputError(f"{place}: {error}") from None
+        matrices = cost_matrices(config, key, baseline.classes.names)
         by_segment = {name: matrix for name, matrix in matrices.items() if name is not None}
         models.append(Model(key, baseline, matrices[None], own.limits or config.limits, by_segment))
     if config.input.segment and not any(model.baseline.segments for model in models):
@@ -58,6 +55,19 @@ def cost_tables(config: Config, key: str) -> dict[str | None, tuple[str, CostSet
     return tables
 
 
+def cost_matrices(
+    config: Config, key: str, classes: Sequence[str]
+) -> dict[str | None, costs.CostMatrix]:
+    """A model's costs (under None) and its segments', for these classes."""
+    matrices = {}
+    for segment, (place, settings) in cost_tables(config, key).items():
+        try:
+            matrices[segment] = costs.build(settings, classes)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    return matrices
+
+
 def cost_fields(config: Config) -> list[str]:
     """The event fields that any of the costs depend on."""
     entries = []
@@ -71,12 +81,15 @@ def cost_fields(config: Config) -> list[str]:
 
 
 def read_baselines(
-    config: Config, log: Events | None = None, files: Sequence[str] = ()
+    config: Config,
+    log: Events | None = None,
+    files: Sequence[str] = (),
+    fitted: Mapping[str, Baseline] | None = None,
 ) -> dict[str, Baseline]:
-    """Every model's baseline, by key. ``files`` stand in for the top-level reference."""
+    """Every model's baseline, by key. ``files`` or ``fitted`` replace the top-level reference."""
     files = files or ([config.reference] if config.reference else [])
-    baselines = {}
-    if files or config.training_prior:
+    baselines = dict(fitted or {})
+    if not fitted and (files or config.training_prior):
         baselines = _read(config, files, config.training_prior, log)
     for name, own in config.models.items():
         if own.reference or own.training_prior:

@@ -55,7 +55,8 @@ def as_times(column: pa.Array, settings: InputSettings) -> Ints:
     rest = np.flatnonzero(times == NO_TIME)
     spellings = coded.dictionary.take(rest).to_pylist()
     times[rest] = [_parse(value, settings, zone) for value in spellings]
-    return np.append(times, NO_TIME)[np.asarray(coded.indices.fill_null(-1))]
+    codes: Ints = coded.indices.fill_null(-1).to_numpy()
+    return np.append(times, NO_TIME)[codes]
 
 
 def _from_iso(text: pa.Array, timezone: str) -> Ints | None:
