@@ -23,7 +23,7 @@ from priorwatch.runtime.evaluate.grading import Grading
 from priorwatch.runtime.evaluate.label_free import label_free
 from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
 from priorwatch.runtime.logfile import Chunk, named_columns
-from priorwatch.runtime.reference import cost_fields, cost_tables, load_catalog
+from priorwatch.runtime.reference import cost_fields, cost_matrices, load_catalog
 from priorwatch.settings.evaluate import ClassificationOptions, EvaluateOptions
 from priorwatch.stats.correction import two_columns
 
@@ -56,7 +56,7 @@ def evaluate_classifier(
         warnings += model.baseline.warnings
     else:
         (classes, batches), scale = _settle_classes(batches, config, warnings), config.input.scale
-    matrices = _matrices(config, key, classes)
+    matrices = cost_matrices(config, key, classes.names)
     _check(wanted, matrices)
     fields = list(dict.fromkeys(name for each in matrices.values() for name in each.fields))
 
@@ -152,16 +152,6 @@ def _pair(seen: Counter[str], positive: str | None) -> list[str]:
         if positive or usual.index(name) >= 0:
             spelling.setdefault(usual.index(name) == 1, name)
     return list(spelling.values())
-
-
-def _matrices(config: Config, key: str, classes: Classes) -> dict[str | None, CostMatrix]:
-    matrices = {}
-    for segment, (place, settings) in cost_tables(config, key).items():
-        try:
-            matrices[segment] = costs.build(settings, classes.names)
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from None
-    return matrices
 
 
 def _check(wanted: ClassificationOptions, matrices: dict[str | None, CostMatrix]) -> None:
