@@ -123,9 +123,10 @@ class Bench:
         topic = self.fresh_topic()
         self.topics.write(topic, predictions(scores_for(np.full(2000, PRIOR))[0]))
         with self.priorwatch(topic, **kafka) as (process, _, _):
-            time.sleep(2)
+            time.sleep(5)
             before = cpu_seconds(process)
             time.sleep(seconds)
+            assert process.poll() is None
             return 100 * (cpu_seconds(process) - before) / seconds
 
     def learner_rate(self, rows, reports):

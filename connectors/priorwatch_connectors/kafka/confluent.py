@@ -140,6 +140,7 @@ class ConfluentCluster(Cluster):
         }
         if transactional_id:
             options |= {"transactional.id": transactional_id, "transaction.timeout.ms": session_ms}
+            options |= {"linger.ms": session_ms // 4}  # A commit sends at once.
         else:  # Keeps order without idempotence, which comes and goes with transactions.
             options |= {"max.in.flight.requests.per.connection": 1}
         return _Producer(options, self._connection.session_seconds)
@@ -188,12 +189,12 @@ class _Consumer(Consumer):
         self._ends[event.partition()] = event.offset()
         return False
 
-    def lag(self, partition: int) -> int | None:
+    def extent(self, partition: int) -> tuple[int, int] | None:
         where = TopicPartition(self.topic, partition)
         with _translated(f"read {self.topic}"):
             position = max(self.client.position([where])[0].offset, self._ends.get(partition, -1))
             high = self.client.get_watermark_offsets(where, cached=True)[1]
-        return None if min(position, high) < 0 else max(0, high - position)
+        return None if min(position, high) < 0 else (position, high)
 
     def pause(self, partitions: Set[int]) -> None:
         with _translated(f"read {self.topic}"):

@@ -7,7 +7,7 @@ trying again may work. Every wait is bounded.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 Headers: TypeAlias = list[tuple[str, bytes | None]] | None
 
@@ -57,6 +57,14 @@ class Messages(NamedTuple):
     values: list[bytes | None]
     headers: list[Headers]
 
+    def head(self, end: int) -> "Messages":
+        """The messages before index ``end``."""
+        return Messages(self.partition, *(column[:end] for column in self.columns))
+
+    @property
+    def columns(self) -> Sequence[list[Any]]:
+        return self[1:]
+
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
@@ -83,8 +91,13 @@ class Consumer(ABC):
         """
 
     @abstractmethod
+    def extent(self, partition: int) -> tuple[int, int] | None:
+        """The next offset to be polled, and the high watermark; None until the broker says."""
+
     def lag(self, partition: int) -> int | None:
-        """Offsets between what was polled and the high watermark; None until the broker says."""
+        """How many offsets are left to poll, those of open transactions included."""
+        extent = self.extent(partition)
+        return None if extent is None else max(0, extent[1] - extent[0])
 
     @abstractmethod
     def pause(self, partitions: Set[int]) -> None:
@@ -155,7 +168,7 @@ class Cluster(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of the connection. Consumers and producers are closed on their own."""
+        """Stop looking after topics. Consumers and producers can still be made and used."""
 
 
 def rows(

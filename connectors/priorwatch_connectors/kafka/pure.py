@@ -229,12 +229,12 @@ class _Consumer(Consumer):
             else:
                 self.client.seek(where, offset)
 
-    def lag(self, partition: int) -> int | None:
+    def extent(self, partition: int) -> tuple[int, int] | None:
         where = TopicPartition(self.topic, partition)
         with _translated(f"read {self.topic}"):
             high = self.client.highwater(where)
             position = None if high is None else self.client.position(where, timeout_ms=0)
-        return None if position is None else max(0, high - position)
+        return None if position is None else (position, high)
 
     def pause(self, partitions: Set[int]) -> None:
         self.client.resume(*(TopicPartition(self.topic, n) for n in self._paused - partitions))

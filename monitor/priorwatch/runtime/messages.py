@@ -1,5 +1,6 @@
 """Events out of JSON messages, and the same messages with their corrections added."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ MAX_EXPANDED_BYTES = 32 << 20
 """The most that one message's predictions may come to, with its shared fields in each."""
 
 _NUMBER_BYTES = 24
+_EVENT_BYTES = 300
+"""About what an event takes in memory, beside its text."""
 _ERRORS = (msgspec.DecodeError, RecursionError, ValueError)
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -34,6 +37,8 @@ class Parsed:
     faults: dict[int, str] = field(default_factory=dict)
     origins: list[int] | None = None
     """The message that each event came from; None if each message is one event."""
+    unread: int = 0
+    """How many of the last messages were left for later."""
 
     def refuse(self, body: bytes, reason: str) -> None:
         self.faults[len(self.bodies)] = reason
@@ -42,12 +47,16 @@ class Parsed:
 
 
 def parse_messages(
-    values: Sequence[bytes | None], predictions: str | None, refused: Mapping[int, str]
+    values: Sequence[bytes | None],
+    predictions: str | None,
+    refused: Mapping[int, str],
+    enough: float = math.inf,
 ) -> Parsed:
     """Parse each message on its own. None is a tombstone, which holds no event.
 
     A message is an event, or an array of them, or has such an array at the dotted path
-    ``predictions``. Those that are already ``refused`` are not looked at.
+    ``predictions``. Those that are already ``refused`` are not looked at. Since arrays multiply
+    a batch, parsing stops once they have added ``enough`` bytes to it.
     """
     if not (predictions or refused or None in values):
         bodies: Any = values
@@ -61,7 +70,11 @@ def parse_messages(
             parsed.refuse(value or b"", refused[index])
         elif value is not None:
             _add_message(parsed, value, predictions)
+        enough -= sum(len(body) + _EVENT_BYTES for body in parsed.bodies[len(origins) + 1 :])
         origins += [index] * (len(parsed.bodies) - len(origins))
+        if enough < 0:
+            parsed.unread = len(values) - index - 1
+            break
     parsed.origins = origins
     return parsed
 

@@ -10,6 +10,8 @@ import fastavro
 import numpy as np
 import pytest
 
+from priorwatch.engine.summary import Summary
+from priorwatch.runtime.kafka import wire
 from tests.support.deployment import PRIOR, predictions, scores_for
 from tests.support.kafka import until
 
@@ -67,6 +69,22 @@ def test_keys_headers_tombstones_and_lists_keep_their_partition_and_order(deploy
         assert (message.partition(), message.key()) == (1, b"k")
         assert message.headers() == [("trace", b"t1")]
     assert [json.loads(each["input"])["id"] for each in app.records("rejected")] == [2, 2]
+
+
+def test_long_lists_are_worked_off_a_few_messages_at_a_time(deploy, topic):
+    app = deploy()
+    app.write([None], key=b"only a tombstone")
+    app.ready(app.start())
+    scores = scores_for(np.full(120_000, PRIOR))[0].tolist()
+    events = [{"id": number, "score": score} for number, score in enumerate(scores)]
+    until(lambda: app.topics.read(f"{topic}.corrected"))
+    app.write(events[start : start + 4000] for start in range(0, len(events), 4000))
+    app.settle(len(events))
+
+    _, *messages = app.topics.read(f"{topic}.corrected")
+    assert [json.loads(message.value())["id"] for message in messages] == list(range(len(events)))
+    reports = [wire.decode_to_learner(m.value()) for m in app.topics.read(f"{topic}.summaries")]
+    assert max(Summary.decode(data).rows for each in reports for data in each.summaries) < 40_000
 
 
 SCHEMA = {

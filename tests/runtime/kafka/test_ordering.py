@@ -43,12 +43,12 @@ def test_any_arrival_order_comes_out_sorted_also_across_a_restart():
         assert seen == list(range(1, 601))
 
 
-def test_only_the_slowest_partition_of_a_backlog_may_go_on():
+def test_the_slowest_partition_of_a_backlog_sets_the_pace():
     queue = sequencer()
     queue.add(0, report(0, [10, 20, 30]), 0)
     queue.add(1, report(1, [5, 15]), 0)
     assert released(queue) == [5, 10, 15]
-    assert queue.learnt == {1: 15}
+    assert (queue.received, queue.time) == ({0: 30, 1: 15}, 15)
 
 
 def test_a_quiet_partition_is_asked_again_before_newer_rows_pass_it():
@@ -67,7 +67,7 @@ def test_a_partition_without_a_scorer_is_waited_for_once():
     assert released(queue, PATIENCE + 1) == [10]
     queue.add(1, report(0, [20]), PATIENCE + 2)
     assert released(queue, PATIENCE + 2) == [20]
-    assert queue.learnt == {0: 20}
+    assert queue.time is None
 
 
 def test_a_slow_clock_delays_learning_for_a_while_and_scoring_not_at_all():
@@ -76,7 +76,7 @@ def test_a_slow_clock_delays_learning_for_a_while_and_scoring_not_at_all():
         queue.add(2 * second, report(0, [3600 + second], "current"), second)
         queue.add(2 * second + 1, report(1, [second], "current"), second)
         seen += released(queue, second)
-        assert queue.learnt[0] == 3600 + second
+        assert queue.time is None
     assert max(seen) == 3600 + PATIENCE - 2
 
 

@@ -1,5 +1,6 @@
 """Polled messages in; corrected events, rejects and what the learner needs out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
@@ -11,7 +12,8 @@ import numpy as np
 from priorwatch.arrays import Ints
 from priorwatch.engine.events import NO_TIME, Events
 from priorwatch.engine.scorer import PolicyBook, Scoring, score
-from priorwatch.runtime.kafka.ordering import merge_times, reached
+from priorwatch.runtime.kafka.intake import BATCH_BYTES
+from priorwatch.runtime.kafka.ordering import merge_times
 from priorwatch.runtime.kafka.worker import Worker
 from priorwatch.runtime.messages import Annotators, Parsed, catalog_decoder, parse_messages
 from priorwatch_connectors.kafka import Headers, Messages, Producer
@@ -61,14 +63,18 @@ class Reader:
 
             self._avro = AvroReader(worker.settings.registry_url.get_secret_value())
 
-    def read(self, topic: str, polled: Sequence[Messages]) -> Batch:
-        """Refuses events that would not fit in a message once ``room`` more bytes are added."""
+    def read(self, topic: str, polled: Sequence[Messages], enough: float = math.inf) -> Batch:
+        """Refuses events that would not fit in a message once ``room`` more bytes are added.
+
+        Where lists of predictions add more than ``enough`` bytes, later messages are left out.
+        """
         batch = Batch(topic)
         for messages in polled:
-            batch.add(messages, self._parse(messages))
+            parsed = self._parse(messages, enough / len(polled))
+            batch.add(messages.head(-parsed.unread) if parsed.unread else messages, parsed)
         return batch
 
-    def _parse(self, messages: Messages) -> Parsed:
+    def _parse(self, messages: Messages, enough: float) -> Parsed:
         values = messages.values
         refused: dict[int, str] = {}
         wrapping = max(map(len, filter(None, messages.keys)), default=0)
@@ -90,7 +96,7 @@ class Reader:
                         values[index] = self._avro.to_json(value)
                     except ValueError as error:
                         refused[index] = f"the message is not Avro: {error}"
-        parsed = parse_messages(values, self._predictions, refused)
+        parsed = parse_messages(values, self._predictions, refused, enough)
 
         limit = self._limit - self._room
         if max(map(len, parsed.bodies), default=0) + wrapping > limit:
@@ -142,8 +148,8 @@ class Outcome(NamedTuple):
 
     events: Events
     scoring: Scoring
-    progress: list[tuple[Messages, int, int | None]]
-    """Per partition: its messages, the events in them, and the time reached."""
+    done: list[tuple[Messages, Ints]]
+    """Each partition's messages that were dealt with, and the times of their events."""
 
 
 class Corrector:
@@ -159,7 +165,7 @@ class Corrector:
         self._decoder = catalog_decoder(config.input, catalog, ids=bool(config.labels.topic))
 
     def correct(self, polled: Sequence[Messages], producer: Producer) -> Outcome:
-        batch = self._reader.read(self._worker.names.events, polled)
+        batch = self._reader.read(self._worker.names.events, polled, BATCH_BYTES)
         events = self._decoder.decode_records(batch.records, batch.faults)
         times = [self._times(piece, events.ts) for piece in batch.pieces]
         events = replace(events, ts=np.concatenate(times))
@@ -170,11 +176,8 @@ class Corrector:
             self._send(producer, piece, outputs[piece.start :][: len(piece.parsed.bodies)])
         if scoring.rejects:
             self._reader.send_rejects(producer, batch, scoring.rejects)
-        progress = [
-            (piece.messages, len(each), reached(each) if len(each) else None)
-            for piece, each in zip(batch.pieces, times, strict=True)
-        ]
-        return Outcome(events, scoring, progress)
+        done = [(piece.messages, each) for piece, each in zip(batch.pieces, times, strict=True)]
+        return Outcome(events, scoring, done)
 
     def _times(self, piece: Piece, batch_times: Ints | None) -> Ints:
         count = len(piece.parsed.bodies)

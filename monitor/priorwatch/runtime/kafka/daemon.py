@@ -16,7 +16,7 @@ from priorwatch.runtime.kafka.labels import run_forwarder
 from priorwatch.runtime.kafka.learner import HEARTBEAT_SECONDS, run_learner
 from priorwatch.runtime.kafka.scorer import run_scorer
 from priorwatch.runtime.kafka.topics import Names, prepare, reach
-from priorwatch.runtime.kafka.worker import Setup, Worker
+from priorwatch.runtime.kafka.worker import Setup, Worker, fingerprint
 from priorwatch.runtime.services import Services
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Interrupted
@@ -60,7 +60,13 @@ def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool 
         threading.Thread(target=_persist, args=(worker, role, failures), name=name, daemon=True)
         for name, role in roles.items()
     ]
-    for thread in threads:
+    threads[0].start()
+    while not (bulletin.loaded.wait(0.1) or services.stopping.is_set()):
+        services.beat()
+    if not refit and (refusal := _other_baseline(bulletin, catalog)):
+        failures.append(InputError(refusal))
+        services.stopping.set()
+    for thread in threads[1:]:
         thread.start()
     started = time.monotonic()
     while not services.stopping.wait(0.2):
@@ -70,6 +76,18 @@ def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool 
         thread.join(max(0, deadline - time.monotonic()))
     if failures:
         raise failures[0]
+
+
+def _other_baseline(bulletin: Bulletin, catalog: Catalog) -> str | None:
+    """Refuse before any event is scored; the learner would, but only later and if elected."""
+    for policy in bulletin.policies():
+        ours = fingerprint(catalog, policy.model)
+        if policy.segment is None and policy.version > 0 and ours not in ("", policy.baseline):
+            return (
+                f"the policy in force for model {policy.model!r} was made with another baseline; "
+                "give the reference it was made with, or --refit to start the model afresh"
+            )
+    return None
 
 
 def _persist(worker: Worker, role: Callable[[], None], failures: list[BaseException]) -> None:

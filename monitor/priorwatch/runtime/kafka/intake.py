@@ -3,8 +3,11 @@
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
-from typing import Any, Literal
+from operator import not_
+from typing import Literal
 
+from priorwatch.arrays import Ints
+from priorwatch.runtime.kafka.ordering import reached
 from priorwatch.runtime.kafka.wire import Mark, Progress
 from priorwatch_connectors.kafka import Consumer, Messages
 
@@ -27,8 +30,8 @@ class _Lane:
     """When a message last came that was not part of the backlog found at the start."""
     end: int | None = None
     time: int | None = None
-    unlearnt: deque[tuple[int, int]] = field(default_factory=lambda: deque(maxlen=1000))
-    """The end offset and the number of events of each batch that the learner has yet to cover."""
+    unlearnt: deque[tuple[int, Ints]] = field(default_factory=lambda: deque(maxlen=1000))
+    """The end offset and the event times of each batch that the learner has yet to cover."""
     ahead: int = 0
 
     def __len__(self) -> int:
@@ -58,8 +61,7 @@ class Intake:
         """Buffer what was polled, and stop reading partitions that have piled up."""
         for messages in polled:
             lane = self._lanes[messages.partition]
-            columns: Any = zip(lane.buffer[1:], messages[1:], strict=True)
-            for column, more in columns:
+            for column, more in zip(lane.buffer.columns, messages.columns, strict=True):
                 column.extend(more)
             lane.size += _size(messages)
             if lane.reached_end:
@@ -73,9 +75,20 @@ class Intake:
         """Make room for as much as the learner has covered."""
         self._allowance = max(MIN_ALLOWANCE, self._max_lead // max(1, progress.behind))
         for number, lane in self._lanes.items():
-            while lane.unlearnt and lane.unlearnt[0][0] <= progress.learnt.get(number, -1):
+            received, time = progress.received.get(number, -1), progress.time
+            if (
+                lane.time is not None
+                and received == lane.end
+                and (time is None or lane.time <= time)
+            ):
+                lane.unlearnt.clear()  # Strays from the future must not stop the slowest partition.
+            counts = [
+                len(times) if end > received else 0 if time is None else int((times > time).sum())
+                for end, times in lane.unlearnt
+            ]
+            for _ in takewhile(not_, counts):
                 lane.unlearnt.popleft()
-            lane.ahead = sum(events for _, events in lane.unlearnt)
+            lane.ahead = sum(counts)
 
     def measure(self) -> int:
         """Ask the client where the partitions end. Returns how many messages are unscored."""
@@ -109,7 +122,7 @@ class Intake:
         """In messages. Until some have been seen, they are taken to hold few events each."""
         return max(0, -int((lane.ahead - self._allowance) // (self._events_per_message or 10)))
 
-    def take(self) -> list[Messages]:
+    def offer(self) -> list[Messages]:
         """The next batch. A trickle of fresh events is never kept waiting for the learner."""
         fresh = sum(len(lane) for lane in self._lanes.values() if self._keeping_up(lane))
         trickle = fresh * (self._events_per_message or 1) <= self._max_lead // 10
@@ -121,24 +134,24 @@ class Intake:
                 sizes = accumulate(len(value or b"") for value in lane.buffer.values[:count])
                 count = max(1, sum(1 for _ in takewhile(share.__ge__, sizes)))
             if count:
-                columns: Any = lane.buffer[1:]
-                batch.append(Messages(lane.buffer.partition, *(each[:count] for each in columns)))
-                for column in columns:
-                    del column[:count]
-                lane.size = lane.size - _size(batch[-1]) if lane else 0
+                batch.append(lane.buffer.head(count))
         return batch
 
     def _keeping_up(self, lane: _Lane) -> bool:
         return lane.lag is not None and lane.lag <= MIN_ALLOWANCE
 
-    def scored(self, messages: Messages, events: int, time: int | None) -> None:
-        """Note what part of a batch held, and the event time that it reached."""
+    def scored(self, messages: Messages, times: Ints) -> None:
+        """Drop messages that were offered, given the times of the events that they held."""
         lane = self._lanes[messages.partition]
+        for column in lane.buffer.columns:
+            del column[: len(messages.offsets)]
+        lane.size = lane.size - _size(messages) if lane else 0
         lane.end = messages.offsets[-1] + 1
-        lane.time = lane.time if time is None else time
-        lane.unlearnt.append((lane.end, events))
-        lane.ahead += events
-        self._events_per_message = max(1.0, events / len(messages.offsets))
+        if len(times):
+            lane.time = reached(times)
+            lane.unlearnt.append((lane.end, times))
+            lane.ahead += len(times)
+        self._events_per_message = max(1.0, len(times) / len(messages.offsets))
 
     def marks(self, now: float) -> list[Mark]:
         """Where each partition stands, for the learner."""

@@ -5,12 +5,11 @@ import uuid
 from contextlib import closing
 
 import msgspec
-import numpy as np
 import structlog
 
 from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.learner import Learner
-from priorwatch.engine.summary import NO_MODEL, Summary
+from priorwatch.engine.summary import Summary
 from priorwatch.errors import InputError
 from priorwatch.runtime.kafka import wire
 from priorwatch.runtime.kafka.control import read_to_end
@@ -23,7 +22,7 @@ from priorwatch_connectors.kafka import Consumer, Messages, Producer
 log = structlog.get_logger()
 
 HEARTBEAT_SECONDS = 2.0
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 
 
 def run_learner(worker: Worker) -> None:
@@ -68,11 +67,10 @@ class _Term:
         patience = worker.settings.idle_timeout.total_seconds()
         self._sequencer = Sequencer(worker.layout.partitions[names.events], patience, self._usable)
         self._matcher = Matcher(catalog) if config.labels.topic else None
-        self._read_to = self._stored.start
+        self._resumed = False
         self._announced: wire.Progress | None = None
         self._announced_at = self._ticked_at = 0.0
-        # What restoring decided, such as the first policy of a new baseline, comes with any update.
-        self._ledger.note(self._learner.update(Summary.blank(NO_MODEL, np.arange(0))))
+        self._ledger.note(self._learner.go_live())
         self._ledger.restate([status.policy for status in self._learner.status()])
         log.info("learning", rows=self._learner.rows)
 
@@ -96,23 +94,23 @@ class _Term:
         for messages in polled:
             for offset, value in zip(messages.offsets, messages.values, strict=True):
                 self._take(offset, value or b"", now)
-                self._read_to = offset + 1
+        extent = self._consumer.extent(0)
+        lag = None if extent is None else max(0, extent[1] - extent[0])
         # Until all that the last holder had seen is back, what is due cannot be told.
-        if self._read_to >= self._stored.next:
-            for summary in self._sequencer.release(now):
-                ledger.note(self._learner.update(summary))
-        lag = self._consumer.lag(0)
-        if lag == 0 and self._read_to < self._stored.next:
-            log.warning("summaries expired unread", topic=self._worker.names.summaries)
-            self._next = self._read_to = 0
-            self._stored = Position()
-            ledger.dirty = True
-        idle = lag == 0 and not self._sequencer.behind
-        if idle and not self._sequencer.held and now - self._ticked_at >= 1:
+        self._resumed |= extent is not None and extent[0] >= self._stored.next
+        if not self._resumed:
+            if lag == 0:
+                raise InputError(
+                    f"topic {self._consumer.topic} ends before the place that the state had "
+                    "reached; if it was deleted, start afresh with another kafka.prefix"
+                )
+            return
+        for summary in self._sequencer.release(now):
+            ledger.note(self._learner.update(summary))
+        idle = lag == 0 and not (self._sequencer.behind or self._sequencer.held)
+        if idle and now - self._ticked_at >= 1:
             self._ticked_at = now
             ledger.note(self._learner.tick(time.time_ns() // 1000), learnt=False)
-        if self._read_to < self._stored.next:
-            return
         if ledger.due(now):
             self._save()
         if not ledger.urgent:
@@ -160,7 +158,7 @@ class _Term:
             self._ledger.reply(wire.Reply(order.id, None, keys))
 
     def _save(self) -> None:
-        if self._read_to < self._stored.next:
+        if not self._resumed:
             return
         held = self._sequencer.held
         joiner = self._matcher.start if self._matcher else None
@@ -172,8 +170,10 @@ class _Term:
         sequencer, last = self._sequencer, self._announced
         waiting = sequencer.waiting
         question = f"{self._id}.{max(sequencer.held, default=0)}" if waiting else ""
-        rows, learnt = self._learner.rows, dict(sequencer.learnt)
-        progress = wire.Progress(rows, learnt, sequencer.behind, waiting, question)
+        rows, received = self._learner.rows, sequencer.received
+        progress = wire.Progress(
+            rows, received, sequencer.time, sequencer.behind, waiting, question
+        )
         if now - self._announced_at < HEARTBEAT_SECONDS and last is not None:
             small_step = rows - last.rows < self._worker.settings.max_lead // 10
             if progress == last or (small_step and not (progress.behind or last.behind or waiting)):

@@ -6,9 +6,9 @@ reached its time, or has since been seen to have nothing more.
 """
 
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -83,13 +83,14 @@ class _Partition:
     heard: int = -1
     """The offset of its latest report."""
     absent: bool = False
-    unlearnt: deque[tuple[int, int]] = field(default_factory=deque)
-    """The time and the end offset of each mark that is not yet acknowledged."""
+
+    @property
+    def behind(self) -> bool:
+        return self.state in ("behind", "unknown")
 
     def note(self, mark: Mark, offset: int) -> None:
         if mark.end is not None and mark.time is not None and mark.end != self.end:
             self.time, self.end, self.absent = mark.time, mark.end, False
-            self.unlearnt.append((mark.time, mark.end))
         self.state, self.heard = mark.state, offset
         self.absent &= mark.state == "behind"
 
@@ -102,8 +103,6 @@ class Sequencer:
         self._patience, self._usable = patience, usable
         self._held: list[_Held] = []
         self._moved = -math.inf
-        self.learnt: dict[int, int] = {}
-        """Per partition, the offset up to which scorers need no longer wait for the learner."""
 
     def add(self, offset: int, report: Report, now: float, cut: int = NO_TIME) -> None:
         """Take a report in. With ``cut``, its rows up to that time were released in the past."""
@@ -132,7 +131,6 @@ class Sequencer:
                 self._moved = now
             excess -= held.size
         self._held = [each for each in self._held if each.summaries]
-        self._acknowledge()
         return [Summary.merge(parts) for parts in by_model.values()]
 
     @property
@@ -141,9 +139,24 @@ class Sequencer:
         return {each.offset: each.cut for each in self._held}
 
     @property
+    def received(self) -> dict[int, int]:
+        """The offset that each partition has been reported up to."""
+        return {n: each.end for n, each in self._partitions.items() if each.end is not None}
+
+    @property
+    def time(self) -> int | None:
+        """The time that the slowest backlog has reached, if rows are waiting.
+
+        Only a backlog holds scorers up. A partition whose producer is slow, or has a slow clock,
+        may delay learning, but never the other partitions' corrected events.
+        """
+        times = [each.time for each in self._partitions.values() if each.behind and not each.absent]
+        return min(times) if times and self._held else None
+
+    @property
     def behind(self) -> int:
         """How many partitions have a backlog, or may have."""
-        return sum(each.state in ("behind", "unknown") for each in self._partitions.values())
+        return sum(each.behind for each in self._partitions.values())
 
     @property
     def waiting(self) -> list[int]:
@@ -163,25 +176,8 @@ class Sequencer:
             if each.time < held.top
             and not each.absent
             and not (each.state == "quiet" and each.heard >= held.offset)
-            and not (overdue and each.state in ("quiet", "current"))
+            and (each.behind or not overdue)
         ]
 
     def _limit(self, held: _Held, now: float) -> float:
         return min((each.time for each in self._blocking(held, now)), default=math.inf)
-
-    def _acknowledge(self) -> None:
-        # Only a backlog holds scorers up. A partition whose producer is slow, or has a slow
-        # clock, may delay learning, but never the other partitions' corrected events.
-        slowest = min(
-            (
-                each.time
-                for each in self._partitions.values()
-                if each.state in ("behind", "unknown") and not each.absent
-            ),
-            default=math.inf,
-        )
-        for number, partition in self._partitions.items():
-            marks = partition.unlearnt
-            due = [n for n, (time, _) in enumerate(marks, 1) if time <= slowest or not self._held]
-            for _ in range(max(due, default=0)):
-                self.learnt[number] = marks.popleft()[1]

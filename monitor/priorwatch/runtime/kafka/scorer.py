@@ -20,16 +20,13 @@ from priorwatch_connectors.kafka import Consumer, Producer
 
 log = structlog.get_logger()
 
-_IDLE_SECONDS = 0.1
+_IDLE_SECONDS = 0.25
 _EAGER_SECONDS = 0.005
 """Without transactions an event is readable once sent, so batches wait only this long to fill."""
 
 
 def run_scorer(worker: Worker, bulletin: Bulletin) -> None:
     """Score until told to stop."""
-    while not bulletin.loaded.wait(0.1):
-        if not worker.running():
-            return
     names = worker.names
     with (
         worker.producer("scorer") as producer,
@@ -113,12 +110,12 @@ class _Scorer:
         self._intake.add(polled, time.monotonic())
 
     def _score(self, now: float) -> None:
-        if not (polled := self._intake.take()):
+        if not (polled := self._intake.offer()):
             return
         worker = self._worker
         outcome = self._corrector.correct(polled, self._producer)
-        for messages, events, reached in outcome.progress:
-            self._intake.scored(messages, events, reached)
+        for messages, times in outcome.done:
+            self._intake.scored(messages, times)
             self._offsets[messages.partition] = messages.offsets[-1] + 1
         if ids := outcome.events.ids:
             records = scores_to_remember(outcome.scoring.parts, ids, worker.layout.max_bytes)

@@ -60,8 +60,10 @@ class Progress(Struct, frozen=True, tag=True):
     """Where the learner stands, by which scorers pace themselves."""
 
     rows: int
-    learnt: dict[int, int]
-    """Per input partition, the offset up to which policies take the messages into account."""
+    received: dict[int, int]
+    """Per input partition, the ``end`` of its latest mark."""
+    time: int | None
+    """Received events after this time are held up by a backlog; None if there are none."""
     behind: int
     """How many partitions have a backlog."""
     waiting: list[int]
