@@ -1,0 +1,74 @@
+"""One call for one whole batch."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from priorwatch.api.reader import Batch
+from priorwatch.api.results import Result
+from priorwatch.api.serving import score_reader
+from priorwatch.api.setup import configure, labelled_rows, set_up
+from priorwatch.engine.batch import BatchEstimator
+from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.scorer import score
+from priorwatch.errors import InputError
+from priorwatch.runtime.columns import Decoder
+from priorwatch.runtime.reference import cost_fields
+from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
+from priorwatch_connectors.errors import ConnectorError
+
+if TYPE_CHECKING:
+    from priorwatch.runtime.evaluate import Evaluation
+
+
+def estimate(scores: Any, reference: Any = None, label: Any = None, **settings: Any) -> Result:
+    """Estimate the class shares of a whole batch, and correct every row by them.
+
+    The other arguments are those of :class:`Monitor`. The answer is the result's ``estimate``.
+    """
+    setup = set_up(reference, label, settings)
+    return estimate_with(setup.catalog, score_reader(setup).read(scores, {}))
+
+
+def estimate_with(catalog: Catalog, batch: Batch) -> Result:
+    """The same, for events that are already decoded."""
+    estimator = BatchEstimator(catalog)
+    estimator.add(batch.events)
+    estimates = estimator.finish()
+    parts, rejects, _ = score(batch.events, catalog, estimator.book)
+    return Result.of(batch, parts, rejects, estimates=estimates)
+
+
+def evaluate(
+    log: Any, label: Any = None, *, options: Mapping[str, Any] | None = None, **settings: Any
+) -> "Evaluation":
+    """Measure a model as ``priorwatch evaluate`` does: on a file, a frame, or scores and labels.
+
+    ``settings`` are those of :class:`Monitor`, and ``options`` the fields of ``EvaluateOptions``.
+    """
+    from priorwatch.runtime.evaluate import evaluate as evaluate_files
+
+    config, classes = configure(settings)
+    try:
+        chosen = EvaluateOptions.model_validate(options or {})
+        if isinstance(log, str | os.PathLike):
+            if label is not None:
+                raise InputError('a file holds its own labels; name them by input={"label": ...}')
+            return evaluate_files([os.fspath(log)], config, chosen)
+        targets = chosen.regression or RegressionOptions()
+        decoder = Decoder(config.input, [*cost_fields(config), targets.y_true, targets.y_pred])
+        _, rows = labelled_rows(log, label, decoder, classes)
+        with tempfile.TemporaryDirectory() as folder:
+            pq.write_table(pa.table(dict(rows.columns)), path := Path(folder, "the data"))
+            try:
+                return evaluate_files([str(path)], config, chosen)
+            except InputError as error:
+                raise InputError(str(error).replace(folder + os.sep, "")) from None
+    except (ValidationError, ConnectorError) as error:
+        raise InputError(str(error)) from None

@@ -1,0 +1,183 @@
+"""Corrects and decides under the policies in force, and learns nothing."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace as restate
+
+from priorwatch.api import frames
+from priorwatch.api.reader import Batch, class_order, widened
+from priorwatch.api.results import Correction, Result
+from priorwatch.api.scalar import scalar_rule
+from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.events import Coded, Events
+from priorwatch.engine.inputs import RANGES, probabilities
+from priorwatch.engine.keys import DEFAULT_MODEL, rows_by_model
+from priorwatch.engine.records import Policy
+from priorwatch.engine.rules import RuleTable, first_policies
+from priorwatch.engine.scorer import Calibrated, prepare
+from priorwatch.errors import InputError
+from priorwatch.runtime.numbers import as_names
+
+_MOST_ROUTES = 50_000
+_FIRST = np.arange(1)
+
+
+class _Route:
+    """What one model or segment does with one event."""
+
+    def __init__(self, model: Model, policy: Policy, stated: Sequence[str] | None) -> None:
+        baseline, costs = model.baseline, model.costs
+        self.model, self.policy, self._stated = model, policy, stated
+        self._actions = baseline.classes.values if costs.predicts_classes else costs.actions
+        self._table = RuleTable.of([policy], baseline.classes.names)
+        self._stream = np.array([baseline.streams[policy.segment]])
+        self._rule = scalar_rule(baseline, policy) if len(baseline.classes) == 2 else None
+        self._low, self._high = RANGES[baseline.scale]
+        self._order: tuple[Sequence[str], list[int]] | None = None
+
+    def correct(self, score: Any, fields: Mapping[str, Any]) -> Correction:
+        rule, policy = self._rule, self.policy
+        if type(score) is not float and isinstance(score, int | np.number):
+            score = float(score)
+        if not (rule and isinstance(score, float) and self._low <= score <= self._high):
+            return self._by_the_scorer(score, fields)
+        calibrated, corrected = rule(score)
+        if policy.raw_threshold is not None:
+            choice = int(score >= policy.raw_threshold)
+        else:
+            both, values = np.array([[1 - corrected, corrected]]), self._fields(fields)
+            choice = self._table.decide(self.model, both, _FIRST, self._stream, values)[0]
+        return Correction(calibrated, corrected, self._actions[choice], policy.version)
+
+    def _fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        values = {name: frames.number(given.get(name)) for name in self.model.fields}
+        for name, value in values.items():
+            if not -np.inf < value < np.inf:
+                raise InputError(f"the costs need {name}, as a finite number")
+        return {name: np.array([value]) for name, value in values.items()}
+
+    def _by_the_scorer(self, score: Any, fields: Mapping[str, Any]) -> Correction:
+        baseline, places = self.model.baseline, None
+        if frames.is_single(score):
+            events = widened(Events(score=np.array([frames.number(score)])), baseline)
+        else:
+            names, places = self._columns(score)
+            values = score.values() if isinstance(score, Mapping) else score
+            row = np.array([[frames.number(value) for value in values]])
+            if row.size != len(names):
+                raise InputError(f"expected {len(names)} class scores, not {row.size}")
+            events = Events(class_scores=row, class_names=names)
+        raw, refused = probabilities(events, _FIRST, baseline.classes, baseline.scale)
+        if refused:
+            raise InputError(refused[0])
+        calibrated, values = baseline.calibrate(raw, self._stream), self._fields(fields)
+        part = Calibrated(self.model, _FIRST, raw, calibrated, self._stream, _FIRST, values, _FIRST)
+        scored = part.under(self._table, _FIRST)
+        both: list[Any] = [
+            each[0, places] if places else float(each[0, 1])
+            for each in (calibrated, scored.corrected)
+        ]
+        if isinstance(score, Mapping):
+            both = [dict(zip(score, each.tolist(), strict=True)) for each in both]
+        return Correction(both[0], both[1], self._actions[scored.decision[0]], self.policy.version)
+
+    def _columns(self, score: Any) -> tuple[Sequence[str], list[int]]:
+        """The class of each of an event's scores, by name and by index."""
+        classes = self.model.baseline.classes
+        if isinstance(score, Mapping):
+            names = class_order(classes, [str(frames.plain(key)) for key in score] or [""])
+            return names, [classes.index(name) for name in names]
+        if self._order is None:
+            names = class_order(classes, self._stated)
+            self._order = names, [classes.index(name) for name in names]
+        return self._order
+
+
+class Corrector:
+    """One set of policies. It never changes, so threads can share it without a lock."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        classes: Sequence[str] | None,
+        issued: Mapping[str, Mapping[str | None, Policy]] | None = None,
+        firsts: dict[int, list[Policy]] | None = None,
+    ) -> None:
+        self._catalog, self._classes, self._issued = catalog, classes, issued or {}
+        self._firsts = {} if firsts is None else firsts
+        self._tables: dict[str, RuleTable] = {}
+        self._routes: dict[tuple[object, object, object], _Route] = {}
+
+    @property
+    def issued(self) -> list[Policy]:
+        """The last policy that each model and segment was given."""
+        return [policy for own in self._issued.values() for policy in own.values()]
+
+    def after(self, policies: Iterable[Policy]) -> "Corrector":
+        """The set in force once these have been issued, in this order."""
+        changed: dict[str, dict[str | None, Policy]] = {}
+        for policy in policies:
+            if policy.model not in changed:
+                changed[policy.model] = dict(self._issued.get(policy.model, {}))
+            changed[policy.model][policy.segment] = policy
+        if not changed:
+            return self
+        return Corrector(self._catalog, self._classes, {**self._issued, **changed}, self._firsts)
+
+    def route(self, model: object, version: object, segment: object) -> _Route:
+        """Where an event with these names goes."""
+        if route := self._routes.get((model, version, segment)):
+            return route
+        model_name, version_name, segment_name = (
+            None if each is None else as_names(frames.column([each]))
+            for each in (model, version, segment)
+        )
+        events = self._addressed(Events(np.zeros(1), model=model_name, version=version_name))
+        known = self._catalog.models
+        key = next(
+            iter(rows_by_model(events, DEFAULT_MODEL if len(known) > 1 else next(iter(known))))
+        )
+        if (found := self._catalog.find(key)) is None:
+            raise InputError(f"name one of the models: {', '.join(list(known)[:20])}")
+        name = next(iter(segment_name.names), None) if segment_name else None
+        policy = self._policy(found, name if name in found.baseline.streams else None)
+        if len(self._routes) >= _MOST_ROUTES:
+            self._routes.clear()
+        route = self._routes[model, version, segment] = _Route(found, policy, self._classes)
+        return route
+
+    def correct_many(self, batch: Batch) -> Result:
+        """Score a batch."""
+        parts, rejects, _ = prepare(self._addressed(batch.events), self._catalog)
+        return Result.of(batch, [p.under(self._table(p.model), p.segment) for p in parts], rejects)
+
+    def _addressed(self, events: Events) -> Events:
+        """A lone baseline serves any name, so give nameless events the one that has policies."""
+        known, issued = self._catalog.models, self._issued
+        nameless = events.model is None and events.version is None
+        if not (nameless and issued and len(known) == 1) or next(iter(known)) in issued:
+            return events
+        if len(issued) > 1:
+            raise InputError(f"name one of the models: {', '.join(list(issued)[:20])}")
+        return replace(events, model=Coded(np.zeros(len(events), np.int64), list(issued)))
+
+    def _policy(self, model: Model, segment: str | None) -> Policy:
+        if policy := self._issued.get(model.name, {}).get(segment):
+            return policy
+        # Models that share a baseline's entry in the catalog share its costs too.
+        if id(model.costs) not in self._firsts:
+            self._firsts[id(model.costs)] = first_policies(model)
+        return restate(
+            self._firsts[id(model.costs)][model.baseline.streams[segment]], model=model.name
+        )
+
+    def _table(self, model: Model) -> RuleTable:
+        if (table := self._tables.get(model.name)) is None:
+            policies = [self._policy(model, segment) for segment in model.baseline.streams]
+            table = RuleTable.of(policies, model.baseline.classes.names)
+            if len(self._tables) < _MOST_ROUTES:
+                self._tables[model.name] = table
+        return table

@@ -1,0 +1,134 @@
+"""Turns arrays, lists and data frames into the rows that a file reader would have given."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from priorwatch.errors import InputError
+from priorwatch.runtime.columns import Decoder
+from priorwatch.runtime.numbers import as_names
+from priorwatch_connectors.files.parquet import nested_members, plain_column
+from priorwatch_connectors.files.records import nested_columns, to_array
+from priorwatch_connectors.files.rows import Rows, distinct_names
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's own; anything else as it is."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def number(value: Any) -> float:
+    """A value as a float; NaN if it is none."""
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
+
+
+def is_single(value: object) -> bool:
+    """Whether this is one value, rather than a column of them."""
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
+
+
+def column(values: Any) -> pa.Array:
+    """One column, of text if its values have no one type.
+
+    >>> column([0.5, "oops", None]).to_pylist()
+    ['0.5', 'oops', None]
+    """
+    if is_single(values) or isinstance(values, Mapping) or getattr(values, "ndim", 1) != 1:
+        raise InputError("expected a column of values: a list, a flat array or a series")
+    if not hasattr(values, "__len__"):
+        values = list(values)
+    try:
+        streamed = hasattr(values, "__arrow_c_stream__")
+        array = pa.chunked_array(values) if streamed else pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        array = to_array([_cell(value) for value in values])
+    return plain_column(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value := plain(value), float):
+        return None if np.isnan(value) else value
+    return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def spelt(labels: Any) -> list[str]:
+    """The distinct labels as the decoder spells them, in order of first appearance.
+
+    >>> spelt([1.0, 0.0, 1.0]), spelt([True, False])
+    (['1', '0'], ['true', 'false'])
+    """
+    return list(as_names(column(labels)).names)
+
+
+def is_records(data: Any) -> bool:
+    """Whether this is a list of events, each a mapping."""
+    return isinstance(data, list | tuple) and len(data) > 0 and isinstance(data[0], Mapping)
+
+
+def is_table(data: Any) -> bool:
+    """Whether the data names its own columns."""
+    return isinstance(data, Mapping) or is_records(data) or _names(data) is not None
+
+
+def _names(frame: Any) -> Any:
+    # Asked of the class: a pandas frame would answer with a column of that name.
+    return next(
+        (getattr(frame, key) for key in ("column_names", "columns") if hasattr(type(frame), key)),
+        None,
+    )
+
+
+def score_columns(scores: Any) -> list[pa.Array] | pa.Array:
+    """The one column of ``(n,)`` scores, or the K columns of ``(n, K)`` scores."""
+    if is_single(scores):
+        raise InputError("expected scores: an array, a list or a data frame")
+    if not hasattr(scores, "__len__"):
+        scores = list(scores)
+    nested = isinstance(scores, list | tuple) and not all(map(is_single, scores[:1]))
+    if not nested and getattr(scores, "ndim", 1) == 1:
+        return column(scores)
+    table = np.asarray(scores, object if nested else None)
+    if table.ndim != 2 or not table.shape[1]:
+        raise InputError("expected (n,) scores, or (n, K) scores with K in every row")
+    columns = [column(np.ascontiguousarray(each)) for each in table.T]
+    return columns if len(columns) > 1 else columns[0]
+
+
+def table_rows(table: Any, decoder: Decoder, extra: Mapping[str, Any]) -> Rows:
+    """A table's columns, and ``extra`` ones, in which a single value stands for every row.
+
+    A column that the decoder does not use is left unread, whatever it holds.
+    """
+    roots = {path.partition(".")[0] for path in decoder.paths}
+    if is_records(table):
+        if not all(isinstance(record, Mapping) for record in table):
+            raise InputError("expected every event in the list to be a mapping")
+        names = {str(key): key for record in table for key in record}
+        table = {name: [record.get(key) for record in table] for name, key in names.items()}
+        inner = {root: table.pop(root) for root in roots if root in table}
+        records = [
+            dict(zip(inner, values, strict=True)) for values in zip(*inner.values(), strict=True)
+        ]
+        table |= nested_columns(records, decoder.paths, decoder.uses)
+    keys = list(table if isinstance(table, Mapping) else _names(table))
+    if len(set(keys)) < len(keys):
+        raise InputError("two columns have the same name")
+    given = {
+        name: table[key] if decoder.uses(name) or name in roots else None
+        for name, key in zip(distinct_names(list(map(str, keys))), keys, strict=True)
+    } | dict(extra)
+    columns = {name: column(values) for name, values in given.items() if not is_single(values)}
+    sizes = {name: len(values) for name, values in columns.items()}
+    if len(set(sizes.values())) > 1:
+        listed = ", ".join(f"{name} has {size:,}" for name, size in list(sizes.items())[-10:])
+        raise InputError(f"the columns differ in length: {listed}")
+    rows = next(iter(sizes.values()), 1 if keys else 0)
+    for name, value in given.items():
+        if name not in columns:
+            columns[name] = pa.repeat(column([value])[0], rows)
+    return Rows(columns, np.arange(1, rows + 1), nested=nested_members(columns, decoder.paths))

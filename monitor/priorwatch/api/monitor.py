@@ -1,0 +1,257 @@
+"""The whole monitor, inside the caller's own process."""
+
+import json
+import threading
+import zlib
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import msgspec
+
+from priorwatch.api import frames
+from priorwatch.api.batch import estimate_with
+from priorwatch.api.reader import Reader, named_rows
+from priorwatch.api.results import Result
+from priorwatch.api.serving import Serving
+from priorwatch.api.setup import Pathname, Setup, catalog_with, set_up
+from priorwatch.api.storage import replace_file
+from priorwatch.config import load_config
+from priorwatch.engine.baseline import Baseline, dump_baselines
+from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.records import Alert, Command, Policy, Status, Update
+from priorwatch.engine.storage import pack, unpack
+from priorwatch.errors import InputError
+from priorwatch.runtime.columns import Decoder
+from priorwatch.runtime.logfile import decode_rows, fit_decoder
+from priorwatch.runtime.replay import label_decoder, needed_columns
+
+FORMAT_VERSION = 1
+MOST_ALERTS = 1000
+_SAVED_SETTINGS = {"input", "costs", "monitor", "limits", "labels", "models"}
+"""None of these holds a secret."""
+
+
+class _Saved(msgspec.Struct):
+    settings: str
+    classes: list[str] | None
+    baselines: bytes
+    engine: bytes
+    alerts: bytes
+
+
+class Monitor(Serving):
+    """Follows a stream of scores: corrects them, decides, and raises alerts.
+
+    ``reference`` is an array of scores with their ``label``, a labelled data frame, or the path
+    of a labelled log or a baseline. Without labels, give ``training_prior``. ``settings`` are
+    ``config`` (a TOML file), any top-level key of such a file, ``classes`` (those of an array's
+    columns, if they are not sorted), and ``cost_fp``, ``cost_fn``, ``positive``, ``scale`` and
+    ``label_delay``. With ``late_labels``, events need an id, and :meth:`add_labels` takes labels.
+
+    >>> import numpy as np
+    >>> from priorwatch.simulate import simulate
+    >>> model = {"reference_prior": 0.1, "rng": np.random.default_rng(0)}
+    >>> monitor = Monitor(*simulate(np.full(5000, 0.1), **model), cost_fn=9)
+    >>> scores, _ = simulate(np.full(5000, 0.3), **model)
+    >>> monitor.update(scores).alerts[0].kind
+    'prior_shift'
+    >>> round(monitor.status().estimate["1"], 1), monitor.policy().threshold
+    (0.3, 0.1)
+    """
+
+    def __init__(
+        self,
+        reference: Any = None,
+        label: Any = None,
+        *,
+        late_labels: bool = False,
+        **settings: Any,
+    ) -> None:
+        config, catalog, classes = set_up(reference, label, settings)
+        if late_labels or config.labels.file or config.labels.topic:
+            # Naming a source is what makes the engine join labels by id; nothing opens it.
+            labels = config.labels.model_copy(update={"file": "add_labels", "topic": None})
+            config = config.model_copy(update={"labels": labels})
+            catalog = Catalog(list(catalog.models.values()), config.monitor, labels)
+        self._start(Setup(config, catalog, classes), Engine(catalog))
+
+    def _start(self, setup: Setup, engine: Engine) -> None:
+        super().__init__(setup)
+        config, catalog, classes = setup
+        decoder = Decoder(config.input, catalog.fields, ids=bool(config.labels.file))
+        self._events = Reader(catalog, decoder, needed_columns(config), classes)
+        self._engine, self._lock = engine, threading.Lock()
+        self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
+
+    def update(self, scores: Any, /, **columns: Any) -> Result:
+        """Score a batch and learn from it. Each row is corrected using earlier rows only.
+
+        ``scores`` is ``(n,)`` or ``(n, K)`` scores, or has the columns of a log: a pandas, polars
+        or Arrow frame, a dict of columns, or a list of dicts. ``columns`` add ``ts``, ``id``,
+        ``label``, ``model``, ``version``, ``segment`` or a field that the costs need; a single
+        value stands for every row.
+        """
+        with self._lock:
+            batch = self._events.read(scores, columns)
+            parts, rejects, update = self._engine.feed(batch.events)
+            return Result.of(batch, parts, rejects, **self._note(update)._asdict())
+
+    def add_labels(self, ids: Any, labels: Any, ts: Any = None) -> None:
+        """Take labels for earlier events. They count from the next update, or from their ``ts``."""
+        config = self._setup.config
+        if not config.labels.file:
+            raise InputError("make the monitor with late_labels=True, so that it keeps events")
+        given = {"id": frames.column(ids), "label": frames.column(labels), "ts": ts}
+        decoder, rows = named_rows(label_decoder(config.input), {}, given)
+        events = decode_rows(fit_decoder(decoder, rows, ()), rows)
+        for row, reason in events.faults.items():
+            raise InputError(f"label {row}: {reason}")
+        assert events.ids is not None and events.label is not None
+        for name in events.label.names:
+            if all(each.classes.index(name) < 0 for each in self.baselines.values()):
+                raise InputError(f"the label {name[:40]!r} names no class")
+        with self._lock:
+            self._engine.add_labels(events.ids, events.label, events.ts)
+
+    def finish(self) -> Update:
+        """Learn from the rows that do not yet fill a block, as ``replay`` does at a log's end."""
+        with self._lock:
+            return self._note(self._engine.finish())
+
+    def estimate(self, scores: Any, /, **columns: Any) -> Result:
+        """Find one prior for a whole batch, and correct it by that. The monitor is unchanged."""
+        return estimate_with(self._setup.catalog, self._scores.read(scores, columns))
+
+    @property
+    def baselines(self) -> dict[str, Baseline]:
+        """What was learnt from the reference, by model."""
+        return {key: model.baseline for key, model in self._setup.catalog.models.items()}
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The event fields that the costs depend on."""
+        return self._setup.catalog.fields
+
+    @property
+    def alerts(self) -> list[Alert]:
+        """The last 1,000 alerts, oldest first."""
+        with self._lock:
+            return list(self._alerts)
+
+    def statuses(self) -> list[Status]:
+        """Where each model and segment stands."""
+        with self._lock:
+            return self._engine.learner.status()
+
+    def status(self, model: str | None = None, *, segment: str | None = None) -> Status:
+        """Where one model or segment stands."""
+        statuses = self.statuses()
+        found = [s for s in statuses if model in (None, s.model) and s.segment == segment]
+        if len(found) != 1:
+            keys = [s.model + (f" in {s.segment}" if s.segment else "") for s in statuses[:20]]
+            raise InputError(f"name one of those being followed: {', '.join(keys)}")
+        return found[0]
+
+    def freeze(self, model: str | None = None, **order: Any) -> list[Policy]:
+        """Keep the present policy until :meth:`release`. ``order``: ``segment`` and ``note``."""
+        return self._obey("freeze", model, order)
+
+    def pin(
+        self, prior: float | Mapping[Any, float], model: str | None = None, **order: Any
+    ) -> list[Policy]:
+        """Apply this prior: the positive class's share, or shares by class."""
+        if not isinstance(prior, Mapping):
+            names = self._corrector.route(model, None, None).model.baseline.classes.names
+            if len(names) > 2:
+                raise InputError("with more than two classes, give the prior by class")
+            prior = {names[1]: prior}
+        shares = {str(frames.plain(name)): frames.plain(share) for name, share in prior.items()}
+        return self._obey("pin", model, order | {"prior": shares})
+
+    def rollback(
+        self, to: int | None = None, model: str | None = None, **order: Any
+    ) -> list[Policy]:
+        """Go back to the policy of that version, or to the one before the present one."""
+        return self._obey("rollback", model, order | {"version": frames.plain(to)})
+
+    def release(self, model: str | None = None, **order: Any) -> list[Policy]:
+        """Hand control back to the learner."""
+        return self._obey("release", model, order)
+
+    def _obey(
+        self,
+        action: Literal["freeze", "pin", "rollback", "release"],
+        model: str | None,
+        order: dict[str, Any],
+    ) -> list[Policy]:
+        try:
+            command = msgspec.convert(order | {"action": action, "model": model}, Command)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{action}: {error}") from None
+        with self._lock:
+            return self._note(self._engine.learner.command(command)).policies
+
+    def _note(self, update: Update) -> Update:
+        self._corrector = self._corrector.after(update.policies)
+        self._alerts += update.alerts
+        return update
+
+    def save(self, path: Pathname) -> None:
+        """Write the settings, baselines and state as one file of versioned data, atomically."""
+        replace_file(path, self.__getstate__())
+
+    def save_baseline(self, path: Pathname) -> None:
+        """Write the baselines as ``priorwatch fit`` does, for the daemon or a client."""
+        replace_file(path, dump_baselines(self.baselines))
+
+    @classmethod
+    def load(cls, path: Pathname) -> Self:
+        """Go on exactly where :meth:`save` left off. No code in the file can run."""
+        monitor = cls.__new__(cls)
+        try:
+            monitor.__setstate__(Path(path).read_bytes())
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        return monitor
+
+    def __getstate__(self) -> bytes:
+        with self._lock:
+            config = self._setup.config.model_copy(update={"input": self._events.decoder.settings})
+            tree = config.model_dump(include=_SAVED_SETTINGS, exclude_unset=True)
+            for own in tree.get("models", {}).values():
+                own.update(reference=None, training_prior=None)
+            saved = _Saved(
+                json.dumps(tree, default=lambda span: f"{span.total_seconds():f}s"),
+                self._setup.classes,
+                dump_baselines(self.baselines),
+                self._engine.snapshot(),
+                msgspec.json.encode(list(self._alerts)),
+            )
+        # The checksum of the compressed form catches damage that would still decode.
+        return pack("monitor", FORMAT_VERSION, zlib.compress(msgspec.msgpack.encode(saved), 1))
+
+    def __setstate__(self, data: bytes) -> None:
+        try:
+            content = zlib.decompress(unpack("monitor", FORMAT_VERSION, data, bytes))
+            saved = msgspec.msgpack.decode(content, type=_Saved)
+            alerts = msgspec.json.decode(saved.alerts, type=list[Alert])
+        except (zlib.error, msgspec.DecodeError) as error:
+            raise InputError(f"the saved monitor is damaged: {error}") from None
+        config = load_config(None, json.loads(saved.settings))
+        catalog = catalog_with(config, saved.baselines)
+        engine = Engine.restore(catalog, saved.engine)
+        self._start(Setup(config, catalog, saved.classes), engine)
+        followed = engine.learner.snapshot()
+        policies = [each.policy for each in self.statuses() if each.model in followed]
+        self._note(Update(policies, alerts, []))
+
+
+def labels_by_decision(monitor: Monitor, labels: Any) -> dict[object, Any]:
+    """A wrapped model's own label for each decision; empty if decisions are other actions."""
+    model = monitor._corrector.route(None, None, None).model
+    classes = model.baseline.classes
+    values = [classes.values[classes.index(name)] for name in frames.spelt(labels)]
+    return dict(zip(values, labels, strict=True)) if model.costs.predicts_classes else {}

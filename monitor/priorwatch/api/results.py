@@ -1,0 +1,111 @@
+"""What a caller gets back, row for row."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from priorwatch.api.reader import Batch
+from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.records import Alert, Policy, Timeline
+from priorwatch.engine.scorer import Scored
+from priorwatch.errors import InputError
+from priorwatch.runtime.outputs import timeline_columns
+from priorwatch_connectors.files.records import to_array
+
+if TYPE_CHECKING:
+    from priorwatch.engine.batch import Estimate
+
+
+class Correction(NamedTuple):
+    """One event. The scores are numbers, an array or a dict, as the score was given."""
+
+    calibrated: Any
+    corrected: Any
+    decision: int | str | bool
+    policy: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """One entry for each row of a batch, in its order.
+
+    A rejected row has NaN scores, the decision None, the policy -1, and its reason in ``rejects``.
+    """
+
+    calibrated: Floats
+    corrected: Floats
+    """``(n,)`` probabilities of the positive class, or ``(n, K)`` in the order of ``classes``."""
+    classes: Sequence[str] | None
+    decision: NDArray[Any]
+    policy: Ints
+    rejects: Mapping[int, str]
+    alerts: Sequence[Alert] = ()
+    policies: Sequence[Policy] = ()
+    """Those issued during this batch."""
+    estimates: Sequence["Estimate"] = ()
+    """From a whole-batch estimate: one for each model."""
+    timelines: Sequence[Timeline] = ()
+
+    @classmethod
+    def of(
+        cls, batch: Batch, parts: Sequence[Scored], rejects: Mapping[int, str], **news: Any
+    ) -> "Result":
+        """Put each model's rows back in their places."""
+        rows, classes = len(batch.events), batch.classes
+        place = {name: index for index, name in enumerate(classes or ())}
+        scores = np.full((2, rows, len(place)) if classes else (2, rows), np.nan)
+        choice, policy = np.full((2, rows), -1)
+        actions: list[object] = []
+        for part in parts:
+            for out, values in zip(scores, (part.calibrated, part.corrected), strict=True):
+                if classes:
+                    own = [place[name] for name in part.model.baseline.classes.names]
+                    out[part.rows[:, None], own] = values
+                else:
+                    out[part.rows] = values[:, 1]
+            choice[part.rows], policy[part.rows] = part.decision + len(actions), part.policy
+            actions += part.actions
+        actions += [None] * bool(rejects)
+        decision = np.array(actions, None if len(set(map(type, actions))) == 1 else object)[choice]
+        return cls(scores[0], scores[1], classes, decision, policy, rejects, **news)
+
+    def __len__(self) -> int:
+        return len(self.policy)
+
+    def __repr__(self) -> str:
+        counts = {"rows": len(self), "rejects": len(self.rejects), "alerts": len(self.alerts)}
+        return f"<Result: {', '.join(f'{each:,} {name}' for name, each in counts.items())}>"
+
+    @property
+    def accepted(self) -> Bools:
+        """True for each row that was scored."""
+        return self.policy >= 0
+
+    @property
+    def estimate(self) -> "Estimate":
+        """The whole-batch estimate of the only model."""
+        if len(self.estimates) != 1:
+            cause = next((f" (row {row}: {why})" for row, why in self.rejects.items()), "")
+            raise InputError(f"this result has {len(self.estimates)} estimates, not one{cause}")
+        return self.estimates[0]
+
+    def table(self) -> pa.Table:
+        """The columns that ``replay`` adds, and ``rejected``: a row's reason, or null."""
+        columns = {}
+        for stage, values in (("calibrated", self.calibrated), ("corrected", self.corrected)):
+            names = [f"{stage}_{name}" for name in self.classes] if self.classes else [stage]
+            for name, each in zip(names, np.atleast_2d(values.T), strict=True):
+                columns[name] = pa.array(each, mask=np.isnan(each))
+        columns["decision"] = to_array(self.decision.tolist())
+        columns["policy"] = pa.array(self.policy, mask=~self.accepted)
+        columns["rejected"] = pa.array(map(self.rejects.get, range(len(self))), pa.string())
+        return pa.table(columns)
+
+    def timeline(self) -> pa.Table:
+        """The blocks that this batch closed, as in ``timeline.parquet``."""
+        tables = [pa.table(timeline_columns(each)) for each in self.timelines]
+        return pa.concat_tables(tables, promote_options="default") if tables else pa.table({})
