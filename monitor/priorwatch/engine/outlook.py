@@ -64,6 +64,9 @@ class Outlook:
             self._stakes += np.ptp(factors[:, self._present], axis=0) * size
         if costs.threshold is not None:
             self._ladders = [self._ladder(self._labels == label) for label in (0, 1)]
+            # The ladders answer everything, and a daemon may hold a thousand outlooks.
+            del self._scores, self._labels, self._group, self._shares, self._fields
+            return
         remembered = int(np.clip(2**21 // len(costs.classes) ** 2, 2, 256))
         self._conduct = lru_cache(remembered)(self._measure)
 
@@ -79,17 +82,23 @@ class Outlook:
         """``(B,)`` figures for ``(B, K)`` priors: ``expected_*`` under the rule in force, which
         ``rule`` picks from ``(P,)`` powers and ``(P, K)`` log weights, and ``unadjusted_*`` under
         the rule that ignores the shift. Costs are per event."""
-        prefixes = ("expected", "unadjusted")
-        names = [f"{p}_{name}{end}" for p in prefixes for name in FIGURES for end in _SUFFIXES]
-        out = np.full((len(prefixes), len(FIGURES) * len(_SUFFIXES), len(rule)), np.nan)
-        if len(self._present) >= 2 and len(rule):
+        names, blocks = [name + end for name in FIGURES for end in _SUFFIXES], len(rule)
+        out = np.full((len(names), 2 * blocks), np.nan)
+        if len(self._present) >= 2 and blocks:
             prior = np.array([estimate.T, low.T, high.T])
             if len(self._present) < prior.shape[1]:
                 prior = prior[:, self._present]
                 prior = np.minimum(prior / np.maximum(prior[0].sum(axis=0), 1e-300), 1)
-            self._fill(out[0], prior, np.asarray(power), log_weights, rule)
-            self._fill(out[1], prior, np.ones(1), np.zeros_like(log_weights[:1]), rule * 0)
-        return dict(zip(names, out.reshape(len(names), -1), strict=True))
+            # Every block comes a second time, under one more rule that changes nothing.
+            rules = np.append(power, 1.0), np.vstack([log_weights, np.zeros(estimate.shape[1])])
+            twice = np.append(rule, np.full(blocks, len(power)))
+            self._fill(out, np.concatenate([prior, prior], axis=2), *rules, twice)
+        halves = {"expected": out[:, :blocks], "unadjusted": out[:, blocks:]}
+        return {
+            f"{prefix}_{name}": values
+            for prefix, half in halves.items()
+            for name, values in zip(names, half, strict=True)
+        }
 
     def flagged(self, prior: Floats, power: float, log_weights: Floats) -> float:
         """The share of events that one rule flags at one ``(K,)`` prior."""
@@ -112,7 +121,7 @@ class Outlook:
         tables = self._tables(power, log_weights)
         for start in range(0, len(rule), _BLOCKS_AT_ONCE):
             span = slice(start, start + _BLOCKS_AT_ONCE)
-            table = tables.take(rule[span], axis=2) if len(power) > 1 else tables
+            table = tables.take(rule[span], axis=2)
             for row, values in zip(out, self._figures(prior[..., span], table, None), strict=True):
                 row[span] = values
 
