@@ -63,4 +63,5 @@ def _effects(model: Stream) -> Iterator[str]:
     costs = model.backtest
     if model.binary and costs.get("flagged_end") is not None:
         yield f"flagged {percent(costs['flagged_start'])} -> {percent(costs['flagged_end'])}"
-    yield from cost_change(costs)
+    limited = " (against no review capacity)" * bool(model.model.limits.review_capacity)
+    yield from (words + limited for words in cost_change(costs))

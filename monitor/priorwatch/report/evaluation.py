@@ -31,7 +31,6 @@ _LEADING = {
     "roc_auc": "0.5 is chance",
     "mean_cost": "per labelled row",
     "sera": "squared error, weighed by relevance",
-    "mean_utility": "",
     "calibration_error": "the mean gap from score to outcome",
     "rmse": "over all rows",
     "expected_precision": "without labels",

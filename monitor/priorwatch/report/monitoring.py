@@ -1,6 +1,6 @@
 """The page of a run: a finished replay, or a daemon as it stands."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from priorwatch.engine.catalog import Catalog
@@ -32,6 +32,11 @@ _OTHERS = 150, 3
 _SMALL_POINTS = 150
 _ROW = 3
 
+_RIVALS = {"priorwatch": "priorwatch", "calibrated": "Calibrated only", "raw": "Raw scores"}
+
+CurvesByRule = Callable[[str, Collection[str]], Mapping[str, scores.Curves]]
+"""Given a model and some rules, their curves on the stream's own labels."""
+
 
 class Run(NamedTuple):
     """What a page is made from."""
@@ -44,15 +49,14 @@ class Run(NamedTuple):
     examples: Mapping[str, str] = {}
     warnings: Sequence[str] = ()
     policies: Sequence[Record] = ()
-    curves: Callable[[str], Mapping[str, scores.Curves]] = lambda model: {}
-    """A model's curves by rule, from the stream's own labels."""
+    curves: CurvesByRule = lambda model, rules: {}
 
 
 def finished_run(
     summary: Record,
     catalog: Catalog,
     traces: Mapping[str, Trace],
-    curves: Callable[[str], Mapping[str, scores.Curves]],
+    curves: CurvesByRule,
 ) -> Run:
     """A replay, from its summary."""
     models = summary["models"].values()
@@ -91,7 +95,7 @@ def run_page(run: Run, source: str, *, live: bool = False) -> bytes:
         )
         for model in models[1:_MOST_MODELS]
     )
-    facts = [source, count(run.accepted, "row") + " since the daemon started" * live]
+    facts = [source, count(run.accepted, "row") + " scored since this process started" * live]
     facts += [count(len(models), "model")] * many
     return document(
         "Live" if live else "Replay",
@@ -108,7 +112,7 @@ def run_page(run: Run, source: str, *, live: bool = False) -> bytes:
         section("Other models", others),
         section(
             "Input and policies" if run.policies else "Input",
-            tables.rejects(run.rejects, run.examples, run.accepted),
+            tables.rejects(run.rejects, run.examples, run.accepted, live=live),
             tables.policies(run.policies),
         ),
         live=live,
@@ -127,8 +131,10 @@ def _nothing(live: bool) -> Verdict:
 
 def _also(run: Run) -> Part:
     """What the verdict does not cover, but must not be missed."""
-    told = subject(run.models[0].lead) if run.models else None
-    firing = [alert for alert in run.incidents if alert["status"] == "firing" and alert != told]
+    told = (subject(run.models[0].lead) or {}).get("id") if run.models else None
+    firing = [
+        alert for alert in run.incidents if alert["status"] == "firing" and alert["id"] != told
+    ]
     notes = [_mention(alert, len(run.models) != 1) for alert in firing[:2]]
     notes += [count(len(firing) - 2, "more open incident")] * (len(firing) > 2)
     notes += [count(rejected := sum(run.rejects.values()), "rejected row")] * bool(rejected)
@@ -138,7 +144,7 @@ def _also(run: Run) -> Part:
 
 
 def _mention(alert: Record, name_model: bool) -> str:
-    where = " / ".join(map(clip, filter(None, (name_model and alert["model"], alert["segment"]))))
+    where = tables.scope(alert, name_model=name_model)
     return f"{title(alert['kind']).lower()}{where and f' in {where}'} since {onset(alert)}"
 
 
@@ -197,7 +203,7 @@ def _priors(model: Stream, points: int, smalls: int) -> Iterator[Part]:
         small = _over_time(model, _SMALL_POINTS)
         others = [name for name in model.classes if name != model.moved[0]]
         names = others[: smalls if len(model.moved) > _ROW + 1 else _ROW]
-        yield grid(small and map(small.prior, names), columns=_ROW)
+        yield grid(map(small.prior, names) if small else None, columns=_ROW)
         yield grid(tables.classes(model), columns=1)
     if model.segments:
         yield section("By segment", tables.standings(model.segments, "segment"))
@@ -208,12 +214,11 @@ def _priors(model: Stream, points: int, smalls: int) -> Iterator[Part]:
 
 def _effects(model: Stream, run: Run, points: int) -> Iterator[Part]:
     if charts := _over_time(model, points):
-        heading = "Decisions and their cost" + ", in all segments" * bool(model.segments)
-        yield section(heading, charts.decisions(), charts.costs(), columns=2)
+        cut = (_over_time(model.lead, points) or charts).threshold()
+        yield section("Decisions and their cost", cut, charts.flagged(), charts.costs(), columns=2)
     yield grid(tables.rules(model), columns=1)
-    curves = run.curves(model.model.name)
-    labels = {"priorwatch": "priorwatch", "calibrated": "Calibrated only", "raw": "Raw scores"}
-    rivals = [(label, RULES[rule][1], curves[rule]) for rule, label in labels.items() if curves]
+    curves = run.curves(model.model.name, _RIVALS)
+    rivals = [(label, RULES[rule][1], curves[rule]) for rule, label in _RIVALS.items() if curves]
     graded = (
         scores.curve_charts(rivals) if rivals else scores.reference_charts(model.model.baseline)
     )
@@ -228,4 +233,4 @@ def _over_time(stream: Stream, points: int) -> OverTime | None:
 
 def _segment_chart(segment: Stream) -> Part:
     charts, name = _over_time(segment, _SMALL_POINTS), segment.moved[0]
-    return charts and charts.prior(name, f"{segment.name}: class {clip(name)}")
+    return charts.prior(name, f"{segment.name}: class {clip(name)}") if charts else None

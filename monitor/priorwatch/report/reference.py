@@ -99,7 +99,7 @@ def _judge(name: str, baseline: Baseline, found: Sequence[Detectable]) -> Verdic
         answers["What it can detect"] = "Nothing: the scores hardly differ between the classes."
         answers["What to do"] = "Watch the class shares through labels, or train a stronger model."
         return Verdict("Too weak", "bad", capital(STATES["too_weak"]), answers)
-    advice = "Pass the baseline to replay or run as --reference."
+    advice = "Give this baseline to replay or run as their reference."
     able = sorted(
         (each for each in found if each.rows_to_double), key=lambda each: each.rows_to_double or 0
     )

@@ -43,7 +43,7 @@ _CURVES = {
         "Normalised cost",
     ),
 }
-_GUIDES = {
+_GUIDES: dict[str, tuple[str, list[float], list[float]]] = {
     "calibration": ("Perfect", [0, 1], [0, 1]),
     "roc": ("Chance", [0, 1], [0, 1]),
     "cost": ("No model", [0, 0.5, 1], [0, 0.5, 0]),

@@ -87,7 +87,7 @@ class Stream:
         places = [self.columns.names[f"estimate_{name}"] for name in names]
         # The middle half: the estimate lags at the start, and the alert at the end.
         middle = inside[len(inside) // 4 : len(inside) - len(inside) // 4]
-        means = self.columns.table[np.ix_(places, middle)].mean(axis=1)
+        means = self.columns.table[np.ix_(np.array(places), middle)].mean(axis=1)
         return dict(zip(names, means.tolist(), strict=True))
 
     @cached_property

@@ -18,6 +18,12 @@ def rest(total: int, shown: int, noun: str, which: str = "") -> str:
     return f"and {count(total - shown, f'more {noun}')}{which}" if total > shown else ""
 
 
+def scope(record: Record, *, name_model: bool) -> str:
+    """The model and segment of an alert or a policy."""
+    names = [record["model"]] * name_model + [record["segment"]]
+    return " / ".join(clip(name) for name in names if name)
+
+
 def standings(streams: Sequence[Stream], noun: str, *, links: bool = False) -> Html:
     """Models or segments. With ``links``, a model's name leads to its own live page."""
 
@@ -107,14 +113,13 @@ def incidents(alerts: Sequence[Record], *, name_models: bool) -> Html | None:
 
     def row(alert: Record) -> list[Part]:
         firing = alert["status"] == "firing"
-        where = [alert["model"]] * name_models + [alert["segment"]]
         tone: Tone = "quiet" if not firing else "shift" if alert["kind"] == "prior_shift" else "bad"
-        scope = " / ".join(map(clip, filter(None, where)))
+        where = scope(alert, name_model=name_models)
         return [
             pill(title(alert["kind"]), tone),
             _point(alert["onset_ts"], alert["onset_row"]),
             el("span.whole", "still open") if firing else _point(alert["ts"], alert["row"]),
-            el("div.prose", scope and el("b", f"{scope}: "), alert["message"]),
+            el("div.prose", where and el("b", f"{where}: "), alert["message"]),
         ]
 
     if not alerts:
@@ -128,10 +133,13 @@ def _point(ts: str | None, row: int) -> Html:
     return el("span.whole", place(ts, row), ts and el("small", place(None, row)))
 
 
-def rejects(reasons: Mapping[str, int], examples: Mapping[str, str], accepted: int) -> Html:
+def rejects(
+    reasons: Mapping[str, int], examples: Mapping[str, str], accepted: int, *, live: bool
+) -> Html:
     """Rejected rows by reason, the commonest first."""
+    read = "that this process has read" if live else "read"
     if not (total := sum(reasons.values())):
-        return card("Rejected rows", "None: every row was scored.")
+        return card("Rejected rows", f"None of the rows {read}.")
     ordered = sorted(reasons, key=lambda reason: -reasons[reason])[:MOST_ROWS]
     rows = (
         [
@@ -142,7 +150,7 @@ def rejects(reasons: Mapping[str, int], examples: Mapping[str, str], accepted: i
         for reason in ordered
     )
     head = "Reason" + ", with an example" * bool(examples), ">Rows", ""
-    note = f"{count(total, 'row')}, or {percent(total / (total + accepted))} of those read."
+    note = f"{count(total, 'row')}, or {percent(total / (total + accepted))} of those {read}."
     return card("Rejected rows", note, table(head, rows, rest(len(reasons), MOST_ROWS, "reason")))
 
 
@@ -150,7 +158,7 @@ def policies(current: Sequence[Record]) -> Html | None:
     """The policies in force."""
     rows = (
         [
-            " / ".join(map(clip, filter(None, (policy["model"], policy["segment"])))),
+            scope(policy, name_model=True),
             str(policy["version"]),
             number(policy["raw_threshold"]),
             _point(policy["ts"], policy["row"]),

@@ -65,21 +65,26 @@ class OverTime:
         heading = heading or f"Share of class {clip(name)}"
         return self._chart(heading, note, lines, "share", top=min(1.12 * peak, 1), size=size)
 
-    def decisions(self) -> Iterator[Html | None]:
-        """The threshold on the raw score, and the share of rows flagged."""
-        stream, shadow = self._stream, self._stream.model.limits.shadow
-        if stream.thresholds:
-            start, proposed = stream.thresholds
-            ends = self._x[[0, -1]]
-            lines = [
-                self._line("In force", "main", "raw_threshold", "step"),
-                series("At the reference", "idle", ends, [start] * 2, "dash"),
-                series("Proposed now", "truth", ends[1:], [proposed], "dots") if shadow else None,
-            ]
-            note = "Flagging raw scores from this value up gives the corrected decisions."
-            yield self._chart("Threshold", note, lines, "number", float=True)
-        if not stream.binary and stream.model.costs.predicts_classes:
-            return
+    def threshold(self) -> Html | None:
+        """The threshold on the raw score, if there is one."""
+        stream, ends = self._stream, self._x[[0, -1]]
+        if not stream.thresholds:
+            return None
+        start, proposed = stream.thresholds
+        lines = [
+            self._line("In force", "main", "raw_threshold", "step"),
+            series("At the reference", "idle", ends, [start] * 2, "dash"),
+        ]
+        if stream.model.limits.shadow:
+            lines.append(series("Proposed now", "truth", ends[1:], [proposed], "dots"))
+        heading = f"Threshold in segment {stream.name}" if stream.segment else "Threshold"
+        note = "Flagging raw scores from this value up gives the decisions in force."
+        return self._chart(heading, note, lines, "number", float=True)
+
+    def flagged(self) -> Html | None:
+        """The share of rows flagged, unless the decisions are among many classes."""
+        if not self._stream.binary and self._stream.model.costs.predicts_classes:
+            return None
         note = "Expected from the estimate; blank while that is unreliable."
         lines = [
             self._line(*RULES["priorwatch"], "expected_flagged"),
@@ -91,7 +96,7 @@ class OverTime:
                 series(*RULES[rule], self._middles, self._by_period(rule, "flagged"))
                 for rule in ("priorwatch", "calibrated")
             ]
-        yield self._chart("Flagged share", note, lines, "share")
+        return self._chart("Flagged share", note, lines, "share")
 
     def costs(self) -> Iterator[Html | None]:
         """Cost added up along the stream, by the labels or else as expected without them."""

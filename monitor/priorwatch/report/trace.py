@@ -1,6 +1,6 @@
 """A model's timeline, thinned as it grows, so that any length of stream takes the same memory."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from priorwatch.engine.records import Timeline
 
 _POINTS = 750
 _RECENT = 250
+_SEGMENT_POINTS = 200
 _CELLS = 2_000_000
 """The values kept over all models together, unless that leaves a stream under eight points."""
 
@@ -26,31 +27,30 @@ class Trace(NamedTuple):
     pieces: tuple[Floats, ...]
     """Each is ``(columns, blocks)``."""
     first: int
-    points: int
+    last: int
+    """The rows at which the first and the last block end."""
+    room: int
+    """How many blocks it may keep."""
 
     def stream(self, segment: str | None = None) -> "Columns":
         """The blocks of one segment, or of the whole model."""
-        table = self._thinned()
         code = -1 if segment is None else self.segments.index(segment)
-        return Columns(self.names, table[:, table[-1] == code])
+        return Columns(self.names, self._thinned([p[:, p[-1] == code] for p in self.pieces]))
 
-    def _thinned(self) -> Floats:
-        table = np.concatenate(self.pieces, axis=1)
+    def _thinned(self, pieces: Sequence[Floats]) -> Floats:
+        table = np.concatenate(pieces, axis=1)
         return table[:, self._kept(table[self.names["row"]], table[-1])]
 
     def _kept(self, rows: Floats | Ints, streams: Floats | Ints) -> Ints:
-        whole = streams < 0
-        span = int(rows.max()) - self.first
+        whole, points = streams < 0, min(max(self.room, 8), _POINTS)
+        each = min(max(self.room // (4 * len(self.segments) + 1), 8), _SEGMENT_POINTS)
         # Stretches double, so a block that is dropped now could not be wanted later.
-        shifts = (
-            (span // points).bit_length()
-            for points in (self.points, max(self.points // max(len(self.segments), 4), 8))
-        )
+        shifts = (((self.last - self.first) // most).bit_length() for most in (points, each))
         stretch = rows.astype(np.int64) >> np.where(whole, *shifts)
         order = np.argsort(streams, kind="stable")
         kept = np.ones(len(rows), bool)
         kept[order[:-1]] = (np.diff(stretch[order]) != 0) | (np.diff(streams[order]) != 0)
-        kept[np.flatnonzero(whole)[-min(_RECENT, self.points // 3) :]] = True
+        kept[np.flatnonzero(whole)[-min(_RECENT, points // 3) :]] = True
         return np.flatnonzero(kept)
 
 
@@ -76,18 +76,18 @@ def extend(traces: dict[str, Trace], timelines: Iterable[Timeline]) -> None:
         segments = () if segment is None else tuple(segment.names)
         names = {name: index for index, name in enumerate(filter(_is_shown, columns))}
         # Rows that count from the start again belong to a model that was fitted afresh.
-        if old and (old[:2] != (names, segments) or rows.max() < old.pieces[-1][names["row"], -1]):
+        if old and (old[:2] != (names, segments) or rows.max() < old.last):
             old = None
         room = _CELLS // ((len(traces) + (model not in traces)) * len(names))
-        trace = old or Trace(names, segments, (), int(rows[0]), 0)
-        trace = trace._replace(points=min(max(room, 8), _POINTS))
+        trace = old or Trace(names, segments, (), int(rows[0]), 0, 0)
+        trace = trace._replace(last=int(rows.max()), room=room)
         streams = np.full(len(rows), -1) if segment is None else segment.codes
         kept = trace._kept(rows, streams)
         piece = np.array([*(columns[name][kept] for name in names), streams[kept]], np.float64)
         trace = trace._replace(pieces=(*trace.pieces, piece))
         waiting = sum(each.shape[1] for each in trace.pieces[1:])
-        if len(trace.pieces) > 64 or waiting > max(trace.points, trace.pieces[0].shape[1]):
-            trace = trace._replace(pieces=(trace._thinned(),))
+        if len(trace.pieces) > 64 or waiting > max(min(room, _POINTS), trace.pieces[0].shape[1]):
+            trace = trace._replace(pieces=(trace._thinned(trace.pieces),))
         traces[model] = trace
 
 

@@ -127,7 +127,7 @@ def _find(stream: Stream) -> _Finding:
             STATES["too_little_data"] if status["rows"] else "no rows yet",
             "Nothing can be said yet: too few rows of the rarer classes can have come.",
             f"Seen so far: {seen}.",
-            "Wait for more rows, or replay a longer log.",
+            "Wait for more rows.",
         )
     if stream.state == "unreliable":
         alert = stream.latest("other_drift", "firing")
@@ -255,6 +255,8 @@ def _costs(stream: Stream) -> list[str]:
             sentences.append(f"Judged without labels, decisions cost about {new} per 1,000 rows.")
     if not sentences:
         return ["Unknown. That takes labels on rows chosen regardless of their score."]
+    if stream.model.limits.review_capacity:
+        sentences.append("Doing nothing is not held to the review capacity.")
     costs = stream.model.costs_of(stream.model.baseline.streams[stream.segment])
     plain = costs.predicts_classes and not costs.fields
     if plain and np.array_equal(costs.constant, ~np.eye(len(costs.classes), dtype=bool)):

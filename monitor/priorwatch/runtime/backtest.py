@@ -1,7 +1,7 @@
 """Replay as a backtest: what each way of deciding would have cost, by period and by segment."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,13 +45,15 @@ class Backtest:
         """Each model's record, as JSON can hold it."""
         return {name: trial.summary() for name, trial in sorted(self._models.items())}
 
-    def curves(self, model: str) -> dict[str, dict[str, dict[str, list[float]]]]:
+    def curves(
+        self, model: str, rules: Collection[str] = RULES
+    ) -> dict[str, dict[str, dict[str, list[float]]]]:
         """A model's curves by rule and name, each with ``x`` and ``y``; none without labels.
 
         Two classes have ``roc``, ``precision_recall``, ``cost`` and ``calibration``; more have
         only ``calibration``.
         """
-        return self._models[model].curves() if model in self._models else {}
+        return self._models[model].curves(rules) if model in self._models else {}
 
 
 class _Rows(NamedTuple):
@@ -140,11 +142,12 @@ class _Trial:
             },
         }
 
-    def curves(self) -> dict[str, dict[str, dict[str, list[float]]]]:
+    def curves(self, rules: Collection[str]) -> dict[str, dict[str, dict[str, list[float]]]]:
         self._flush()
         return {
             rule: {name: curve.plain() for name, curve in scores.curves().items()}
             for rule, scores in self._scores.items()
+            if rule in rules
         }
 
     def _describe_period(self, index: int) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from threading import Lock
 
 from msgspec import to_builtins
 
+from priorwatch.engine.records import Alert
 from priorwatch.report.monitoring import Run, run_page
 from priorwatch.report.stream import gather
+from priorwatch.runtime.history import View
 from priorwatch.runtime.http import Response
 from priorwatch.runtime.services import Services
 
@@ -35,10 +37,7 @@ class LivePage:
     def _make(self, first: str | None) -> bytes:
         services = self._services
         view, catalog = services.history.view(), services.catalog
-        # An incident may be older than this process, and is then known only from its status.
-        alerts = (*(alert for status in view.statuses for alert in status.incidents), *view.alerts)
-        latest = {alert.id: alert for alert in sorted(alerts, key=lambda alert: alert.update)}
-        incidents = to_builtins(list(latest.values()))
+        incidents = to_builtins(_incidents(view))
         statuses = to_builtins(view.statuses)
         models = gather(catalog, statuses, incidents, view.timelines) if catalog else []
         models.sort(key=lambda stream: stream.model.name != first)
@@ -52,3 +51,17 @@ class LivePage:
             policies=to_builtins([view.current[key] for key in view.current if key[1] is None]),
         )
         return run_page(run, services.config.kafka.topic or "", live=True)
+
+
+def _incidents(view: View) -> list[Alert]:
+    """The last record of each. Statuses say what is open: this process may have missed a start or
+    an end, from before it ran or while another worker held the learner."""
+    followed = {status.model for status in view.statuses}
+    latest = {alert.id: alert for alert in view.alerts} if followed else {}
+    known = {
+        key: alert
+        for key, alert in latest.items()
+        if alert.status == "resolved" or alert.model not in followed
+    }
+    opened = {alert.id: alert for status in view.statuses for alert in status.incidents}
+    return list((opened | known).values())

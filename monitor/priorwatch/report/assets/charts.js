@@ -178,6 +178,6 @@ function draw(box) {
   box.replaceChildren();
   const plot = new uPlot(options, uPlot.join(tables), box);
   plot.over.append(tip);
-  if (!small) box.append(legend(spec));
+  if (!small) box.prepend(legend(spec));
   return plot;
 }

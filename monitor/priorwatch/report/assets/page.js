@@ -25,7 +25,8 @@ function drawAll() {
   }
 }
 
-const isZoomed = ({ scales: { x }, data: [xs] }) => x.min > xs[0] || x.max < xs.at(-1);
+const isZoomed = ({ cursor, scales: { x }, data: [xs] }) =>
+  cursor.drag.x && (x.min > xs[0] || x.max < xs.at(-1));
 
 async function refresh(notice, since) {
   try {
