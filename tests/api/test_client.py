@@ -142,7 +142,7 @@ def test_it_keeps_the_last_policy_through_an_outage_and_a_restart(java, baseline
         began = time.monotonic()
         assert all(each.correct(0.5).policy == 1 and each.policy() == before for each in followers)
         assert time.monotonic() - began < 2 and followers[-1].problems
-        own.start()
+        own.restart()
         publish(own.address, "t", after)
         until(lambda: all(each.policy() == after and not each.problems for each in followers))
 

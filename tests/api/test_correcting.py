@@ -38,9 +38,10 @@ def test_the_arithmetic_for_one_score_is_the_scorers(method, scale, power):
     assert_allclose(ours.T, [calibrated[:, 1], corrected[:, 1]], rtol=1e-12)
 
 
+@pytest.mark.parametrize("limits", [{}, {"review_capacity": 0.2}])
 @pytest.mark.parametrize("cost", [9, "amount"])
-def test_one_event_gets_what_a_batch_gives_it(cost):
-    monitor = Monitor(REFERENCE, cost_fn=cost, input={"segment": "country"})
+def test_one_event_gets_what_a_batch_gives_it(cost, limits):
+    monitor = Monitor(REFERENCE, cost_fn=cost, limits=limits, input={"segment": "country"})
     monitor.update(log(0.1, (0.3, 3000), seed=1))
     edge = monitor.policy(segment="fr").raw_threshold or 0.5
     scores = [

@@ -240,7 +240,7 @@ def test_a_pickled_monitor_goes_on_like_the_original():
     [
         (lambda: Monitor(), "training-prior"),
         (lambda: Monitor("nowhere.csv"), "nowhere.csv"),
-        (lambda: Monitor(REFERENCE["score"]), "no labels"),
+        (lambda: Monitor(REFERENCE["score"]), "no column 'label'"),
         (lambda: Monitor([], []), "no rows"),
         (lambda: Monitor(REFERENCE["score"], [0, 1]), "differ in length"),
         (lambda: Monitor(REFERENCE, limit={}), "did you mean limits"),

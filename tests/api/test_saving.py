@@ -51,6 +51,19 @@ def test_a_resumed_monitor_equals_an_unbroken_one(tmp_path, reference, stream, s
     assert unbroken.alerts and os.listdir(tmp_path) == ["monitor"]
 
 
+def test_a_saved_monitor_needs_none_of_the_files_it_was_made_from(tmp_path):
+    Monitor(REFERENCE).save_baseline(baseline := tmp_path / "baseline.json")
+    monitor = Monitor(
+        models={"a": {"reference": baseline, "costs": {"fn": 3}}, "b": {"reference": baseline}}
+    )
+    monitor.update(STREAM, model="a")
+    monitor.save(tmp_path / "monitor")
+    baseline.unlink()
+    loaded = Monitor.load(tmp_path / "monitor")
+    assert loaded.policy("a") == monitor.policy("a")
+    assert (loaded.policy("a").threshold, loaded.policy("b").threshold) == (0.25, 0.5)
+
+
 def test_a_monitor_saved_in_format_1_still_loads():
     """After a change of layout, see make_stored.py."""
     monitor = Monitor.load(SAMPLE)

@@ -44,7 +44,7 @@ def read_parquet(file: Any, paths: Collection[str]) -> Iterator[tuple[Rows, floa
 def plain_column(column: pa.Array) -> pa.Array:
     """Undo the encodings that differ from batch to batch, or that Arrow cannot filter."""
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+        column = plain_column(column.dictionary).take(column.indices)
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return column.cast(views[column.type]) if column.type in views else column
 

@@ -1,26 +1,20 @@
 """One call for one whole batch."""
 
 import os
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from priorwatch.api.reader import Batch
 from priorwatch.api.results import Result
 from priorwatch.api.serving import score_reader
-from priorwatch.api.setup import configure, labelled_rows, set_up
+from priorwatch.api.setup import configure, set_up, source_of
 from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.scorer import score
 from priorwatch.errors import InputError
-from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.reference import cost_fields
-from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
+from priorwatch.settings.evaluate import EvaluateOptions
 from priorwatch_connectors.errors import ConnectorError
 
 if TYPE_CHECKING:
@@ -52,7 +46,7 @@ def evaluate(
 
     ``settings`` are those of :class:`Monitor`, and ``options`` the fields of ``EvaluateOptions``.
     """
-    from priorwatch.runtime.evaluate import evaluate as evaluate_files
+    from priorwatch.runtime.evaluate import evaluate as measure
 
     config, classes = configure(settings)
     try:
@@ -60,15 +54,7 @@ def evaluate(
         if isinstance(log, str | os.PathLike):
             if label is not None:
                 raise InputError('a file holds its own labels; name them by input={"label": ...}')
-            return evaluate_files([os.fspath(log)], config, chosen)
-        targets = chosen.regression or RegressionOptions()
-        decoder = Decoder(config.input, [*cost_fields(config), targets.y_true, targets.y_pred])
-        _, rows = labelled_rows(log, label, decoder, classes)
-        with tempfile.TemporaryDirectory() as folder:
-            pq.write_table(pa.table(dict(rows.columns)), path := Path(folder, "the data"))
-            try:
-                return evaluate_files([str(path)], config, chosen)
-            except InputError as error:
-                raise InputError(str(error).replace(folder + os.sep, "")) from None
+            return measure([os.fspath(log)], config, chosen)
+        return measure(source_of(log, label, classes), config, chosen)
     except (ValidationError, ConnectorError) as error:
         raise InputError(str(error)) from None

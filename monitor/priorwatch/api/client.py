@@ -56,14 +56,14 @@ class PolicyClient(Serving):
         super().__init__(set_up(reference, None, settings))
         self._names = Names(self._setup.config.kafka)
         self._cache = None if cache is None else Path(cache).resolve()
-        self._problems: dict[object, str] = {}
+        self._problems: dict[object, str] = {"start": f"still reading {self._names.policies}"}
         self._refusal: Exception | None = None
         self._stopping = threading.Event()
         self._restore()
         self._start()
         _clients.add(self)
-        if not self._heard.wait(wait):
-            self._report("kafka", f"still reading {self._names.policies}")
+        if not self._heard.wait(wait) and wait:
+            _log.warning("starting before %s has been read", self._names.policies)
         if self._refusal:
             self.close()
             raise InputError(str(self._refusal))
@@ -111,8 +111,12 @@ class PolicyClient(Serving):
                     self._report("kafka", str(error))
             except Exception as error:  # The service outlives any one failure of this thread.
                 self._report("kafka", f"cannot follow the policies: {error!r}")
-            self._heard.set()
+            self._end_start()
             self._stopping.wait(_RETRY_SECONDS)
+
+    def _end_start(self) -> None:
+        self._problems.pop("start", None)
+        self._heard.set()
 
     def _follow(self) -> None:
         names = self._names
@@ -123,7 +127,7 @@ class PolicyClient(Serving):
                 # The history is taken in one step, so that no old policy is ever in force.
                 self._take(read_to_end(consumer, lambda: not self._stopping.is_set()))
                 self._problems.pop("kafka", None)
-                self._heard.set()
+                self._end_start()
                 asked = time.monotonic()
                 while not self._stopping.is_set():
                     self._take(consumer.poll(0.2))

@@ -16,7 +16,7 @@ from priorwatch.engine.events import Coded, Events
 from priorwatch.engine.inputs import RANGES, probabilities
 from priorwatch.engine.keys import DEFAULT_MODEL, rows_by_model
 from priorwatch.engine.records import Policy
-from priorwatch.engine.rules import RuleTable, first_policies
+from priorwatch.engine.rules import RuleTable, cautious, first_policies
 from priorwatch.engine.scorer import Calibrated, prepare
 from priorwatch.errors import InputError
 from priorwatch.runtime.numbers import as_names
@@ -34,6 +34,7 @@ class _Route:
         self._actions = baseline.classes.values if costs.predicts_classes else costs.actions
         self._table = RuleTable.of([policy], baseline.classes.names)
         self._stream = np.array([baseline.streams[policy.segment]])
+        self._costs = model.costs_of(baseline.streams[policy.segment])
         self._rule = scalar_rule(baseline, policy) if len(baseline.classes) == 2 else None
         self._low, self._high = RANGES[baseline.scale]
         self._order: tuple[Sequence[str], list[int]] | None = None
@@ -48,8 +49,9 @@ class _Route:
         if policy.raw_threshold is not None:
             choice = int(score >= policy.raw_threshold)
         else:
-            both, values = np.array([[1 - corrected, corrected]]), self._fields(fields)
-            choice = self._table.decide(self.model, both, _FIRST, self._stream, values)[0]
+            both = np.array([[1 - corrected, corrected]])
+            both = both if policy.caution == 1 else cautious(both, policy.caution)
+            choice = self._costs.decide(both, self._fields(fields))[0]
         return Correction(calibrated, corrected, self._actions[choice], policy.version)
 
     def _fields(self, given: Mapping[str, Any]) -> dict[str, Any]:

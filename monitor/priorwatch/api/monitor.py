@@ -15,10 +15,10 @@ from priorwatch.api.batch import estimate_with
 from priorwatch.api.reader import Reader, named_rows
 from priorwatch.api.results import Result
 from priorwatch.api.serving import Serving
-from priorwatch.api.setup import Pathname, Setup, catalog_with, set_up
+from priorwatch.api.setup import Pathname, Setup, set_up
 from priorwatch.api.storage import replace_file
 from priorwatch.config import load_config
-from priorwatch.engine.baseline import Baseline, dump_baselines
+from priorwatch.engine.baseline import Baseline, dump_baselines, load_baselines
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Command, Policy, Status, Update
@@ -26,6 +26,7 @@ from priorwatch.engine.storage import pack, unpack
 from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import decode_rows, fit_decoder
+from priorwatch.runtime.reference import load_catalog
 from priorwatch.runtime.replay import label_decoder, needed_columns
 
 FORMAT_VERSION = 1
@@ -241,7 +242,7 @@ class Monitor(Serving):
         except (zlib.error, msgspec.DecodeError) as error:
             raise InputError(f"the saved monitor is damaged: {error}") from None
         config = load_config(None, json.loads(saved.settings))
-        catalog = catalog_with(config, saved.baselines)
+        catalog = load_catalog(config, fitted=load_baselines(saved.baselines))
         engine = Engine.restore(catalog, saved.engine)
         self._start(Setup(config, catalog, saved.classes), engine)
         followed = engine.learner.snapshot()

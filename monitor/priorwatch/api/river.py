@@ -12,11 +12,13 @@ from priorwatch.api.monitor import Monitor, labels_by_decision
 from priorwatch.api.results import Correction
 from priorwatch.api.setup import configure
 from priorwatch.engine.fitting import LEAST_ROWS
-from priorwatch.engine.kernel import BLOCK
 from priorwatch.engine.records import Alert
 from priorwatch.errors import InputError
 
 Features = dict[Any, Any]
+
+_BATCH = 128
+"""Events that the classifier gathers before the monitor sees them, to share the cost of a call."""
 
 
 def _check_rows(name: str, rows: int) -> None:
@@ -82,7 +84,7 @@ class RiverClassifier(base.Wrapper[base.Classifier], base.Classifier):
         from river import linear_model, naive_bayes, preprocessing
 
         # Short enough that river's checks reach the monitor.
-        sizes = {"n_train": 40, "n_reference": 60}
+        sizes = {"n_train": 20, "n_reference": 50}
         logistic = preprocessing.StandardScaler() | linear_model.LogisticRegression()
         yield {"classifier": logistic, "cost_fn": 3.0, **sizes}
         yield {"classifier": naive_bayes.GaussianNB(), **sizes}
@@ -103,7 +105,7 @@ class RiverClassifier(base.Wrapper[base.Classifier], base.Classifier):
             return
         if y is not None and y not in self._classes:
             self._strangers[y] = 0.0
-        if len(self._held) >= BLOCK:
+        if len(self._held) >= _BATCH:
             (scores, labels), held, self._held = self._columns(), self._held, []
             columns = {name: [row[2][name] for row in held] for name in fields}
             self.monitor.update(scores, label=labels, **columns)
@@ -177,7 +179,7 @@ class RiverDetector(base.DriftDetector, base.Estimator):
         reference: Any = None,
         label: Any = None,
         warm_up: int = 2000,
-        clock: int = 2 * BLOCK,
+        clock: int = 256,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()

@@ -1,11 +1,8 @@
 """From a caller's reference and keywords to a configuration and a catalog."""
 
 import os
-import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,16 +10,14 @@ import numpy as np
 from priorwatch.api import frames
 from priorwatch.api.reader import class_order, named_rows
 from priorwatch.config import Config, load_config
-from priorwatch.engine.baseline import Baseline, dump_baselines
+from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.classes import Classes
-from priorwatch.engine.fitting import fit_baselines
 from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.logfile import decode_rows, fit_decoder, named_columns
-from priorwatch.runtime.reference import cost_fields, load_catalog
+from priorwatch.runtime.logfile import Chunk, Source, decode_rows, fit_decoder
+from priorwatch.runtime.reference import fit_reference, load_catalog, read_reference
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.files.rows import Rows
 
 Pathname: TypeAlias = str | os.PathLike[str]
 
@@ -81,10 +76,8 @@ def set_up(reference: Any, label: Any, settings: Mapping[str, Any]) -> Setup:
         raise InputError("labels go with a reference that is an array or a data frame")
     config, classes = configure(settings)
     try:
-        if reference is None:
-            catalog = load_catalog(config)
-        else:
-            catalog = catalog_with(config, dump_baselines(_fit(reference, label, config, classes)))
+        fitted = None if reference is None else _fit(reference, label, config, classes)
+        catalog = load_catalog(config, fitted=fitted)
     except ConnectorError as error:
         raise InputError(str(error)) from None
     for message in dict.fromkeys(w for m in catalog.models.values() for w in m.baseline.warnings):
@@ -92,46 +85,30 @@ def set_up(reference: Any, label: Any, settings: Mapping[str, Any]) -> Setup:
     return Setup(config, catalog, classes)
 
 
-def catalog_with(config: Config, baselines: bytes) -> Catalog:
-    """The catalog, with the content of a baseline file in place of the top-level reference."""
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "baseline.json")).write_bytes(baselines)
-        return load_catalog(
-            config.model_copy(update={"reference": str(path), "training_prior": None})
-        )
-
-
-def labelled_rows(
-    data: Any, label: Any, decoder: Decoder, classes: Sequence[str] | None
-) -> tuple[Decoder, Rows]:
-    """Rows for which no baseline can say yet what an array's columns are."""
+def source_of(data: Any, label: Any, classes: Sequence[str] | None) -> Source:
+    """Rows in memory, for which no baseline can say yet what an array's columns are."""
     if not frames.is_table(data):
         data = frames.score_columns(data)
         if isinstance(data, list) and not classes:
             classes = _classes_of(label, len(data))
-    return named_rows(decoder, data, {"label": label}, classes or ())
+
+    def read(decoder: Decoder, needs: Collection[str]) -> Iterator[Chunk]:
+        decoder, rows = named_rows(decoder, data, {"label": label}, classes or ())
+        if len(rows):
+            decoder = fit_decoder(decoder, rows, needs)
+            yield Chunk("the data", rows, decode_rows(decoder, rows), decoder)
+
+    return read
 
 
 def _fit(
-    reference: Any, label: Any, config: Config, classes: list[str] | None
+    reference: Any, label: Any, config: Config, classes: Sequence[str] | None
 ) -> dict[str, Baseline]:
-    settings, prior = config.input, config.training_prior
+    prior = config.training_prior
     if label is None and isinstance(prior, dict) and len(prior) > 1 and not classes:
-        classes = list(_classes_of(list(prior), len(prior)))
-    # The order of a reference's rows does not matter, so neither do its times.
-    decoder = Decoder(settings.model_copy(update={"time": ""}), cost_fields(config))
-    decoder, rows = labelled_rows(reference, label, decoder, classes)
-    if not len(rows):
-        raise InputError("the reference has no rows")
-    needs = ["score", *named_columns(settings, "model", "version", "segment")]
-    events = decode_rows(fit_decoder(decoder, rows, needs), rows)
-    fields = {name: values for name, values in events.fields.items() if not np.isnan(values).all()}
-    return fit_baselines(
-        replace(events, fields=fields),
-        scale=settings.scale,
-        positive=settings.positive,
-        training_prior=prior,
-    )
+        classes = _classes_of(list(prior), len(prior))
+    events = read_reference(config, source_of(reference, label, classes), prior)
+    return fit_reference(config, events, prior)
 
 
 def _classes_of(label: Any, columns: int) -> Sequence[str]:
@@ -140,7 +117,7 @@ def _classes_of(label: Any, columns: int) -> Sequence[str]:
     seen = [] if label is None else frames.spelt(label)
     if len(seen) == columns:
         return class_order(Classes.infer(seen, seen), None)
-    if set(seen) <= set(numbers):
+    if not seen or {"0"} <= set(seen) <= set(numbers):
         return numbers
     raise InputError(
         f"the labels name {len(seen)} classes and the scores have {columns} columns; "

@@ -31,6 +31,10 @@ class Chunk(NamedTuple):
     decoder: Decoder
 
 
+Source = Callable[[Decoder, Collection[str]], Iterator[Chunk]]
+"""Rows from files or from memory, given a decoder and the settings whose columns must exist."""
+
+
 def read_logs(
     patterns: Sequence[str],
     decoder: Decoder,

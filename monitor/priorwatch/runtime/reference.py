@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -11,11 +12,11 @@ from priorwatch.config import Config, ModelSettings
 from priorwatch.engine.baseline import Baseline, load_baselines
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.fitting import fit_baselines
+from priorwatch.engine.fitting import TrainingPrior, fit_baselines
 from priorwatch.engine.keys import DEFAULT_MODEL
 from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.logfile import named_columns, read_logs
+from priorwatch.runtime.logfile import Source, named_columns, read_logs
 from priorwatch.settings.costs import CostSettings
 
 
@@ -129,18 +130,10 @@ def _read(
     if not files:
         events = _columns_only(config, prior, log)
     elif stored is None:
-        needs = ["score", *named_columns(settings, "model", "version", "segment")]
-        # The order of a reference's rows does not matter, so neither do its times.
-        decoder = Decoder(settings.model_copy(update={"time": ""}), cost_fields(config))
-        chunks = read_logs(files, decoder, needs if prior else [*needs, "label"])
-        events = _joined(chunk.events for chunk in chunks)
+        events = read_reference(config, partial(read_logs, files), prior)
     try:
         if stored is None:
-            if not len(events) and not prior:
-                raise InputError("the reference has no rows")
-            return fit_baselines(
-                events, scale=settings.scale, positive=settings.positive, training_prior=prior
-            )
+            return fit_reference(config, events, prior)
         if prior:
             raise InputError("a baseline has its own prior; leave out --training-prior")
         baselines = load_baselines(stored)
@@ -150,6 +143,27 @@ def _read(
         return baselines
     except InputError as error:
         raise InputError(f"{', '.join(files) or 'training_prior'}: {error}") from None
+
+
+def read_reference(config: Config, source: Source, prior: TrainingPrior | None) -> Events:
+    """A reference's rows, which need labels unless there is a training prior."""
+    needs = ["score", *named_columns(config.input, "model", "version", "segment")]
+    # The order of a reference's rows does not matter, so neither do its times.
+    decoder = Decoder(config.input.model_copy(update={"time": ""}), cost_fields(config))
+    chunks = source(decoder, needs if prior else [*needs, "label"])
+    return _joined(chunk.events for chunk in chunks)
+
+
+def fit_reference(
+    config: Config, events: Events, prior: TrainingPrior | None
+) -> dict[str, Baseline]:
+    """A baseline for each model among those rows."""
+    if not len(events) and not prior:
+        raise InputError("the reference has no rows")
+    settings = config.input
+    return fit_baselines(
+        events, scale=settings.scale, positive=settings.positive, training_prior=prior
+    )
 
 
 def _stored(files: Sequence[str]) -> bytes | None:

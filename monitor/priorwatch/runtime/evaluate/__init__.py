@@ -9,7 +9,7 @@ from priorwatch.runtime.columns import Decoder, find
 from priorwatch.runtime.evaluate.classification import evaluate_classifier
 from priorwatch.runtime.evaluate.regression import evaluate_forecasts
 from priorwatch.runtime.evaluate.result import Evaluation
-from priorwatch.runtime.logfile import read_logs
+from priorwatch.runtime.logfile import Source, read_logs
 from priorwatch.runtime.reference import cost_fields
 from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
 
@@ -17,7 +17,9 @@ __all__ = ["Evaluation", "evaluate"]
 
 
 def evaluate(
-    logs: Sequence[str], config: Config | None = None, options: EvaluateOptions | None = None
+    logs: Sequence[str] | Source,
+    config: Config | None = None,
+    options: EvaluateOptions | None = None,
 ) -> Evaluation:
     """Evaluate files, folders or patterns. The figures are exact for the rows read.
 
@@ -32,7 +34,7 @@ def evaluate(
     decoder = Decoder(
         config.input.model_copy(update={"time": ""}), [*cost_fields(config), *targets]
     )
-    chunks = read_logs(logs, decoder, needs=())
+    chunks = logs(decoder, ()) if callable(logs) else read_logs(logs, decoder, needs=())
     if (first := next(chunks, None)) is None:
         raise InputError("the log is empty")
     columns = {**first.rows.nested, **first.rows.columns}
