@@ -54,9 +54,7 @@ def stable(options):
             cost(costs, result.corrected, labels) / cost(costs, result.calibrated, labels)
         )
         if alerts or abs(ratios[-1] - 1) > 0.001:
-            print(
-                f"  stream {index}, reference {size}: {[a.kind for a in alerts]}, cost {ratios[-1]:.4f}"
-            )
+            print(f"  stream {index}: {[a.kind for a in alerts]}, cost {ratios[-1]:.4f}")
     share = quiet / options.streams
     verdict("Stable streams with no alert", f"{quiet} of {options.streams}", "95%", share >= 0.95)
     worst = max(ratios, key=lambda ratio: abs(ratio - 1))
@@ -69,7 +67,7 @@ def stable(options):
 
 
 def budget(options):
-    """With no tolerance and a reference too large to err, the budget is all that holds alerts back."""
+    """With no tolerance and a reference too large to err, only the budget holds alerts back."""
     rows = 100_000
     for prior, separation in ((0.02, 2.5), (0.3, 1.8), (TEN, 2.5)):
         priors = steps((prior, 100 * rows if np.ndim(prior) == 0 else 30 * rows))
@@ -148,9 +146,7 @@ def promises(options):
             smallest.append(rows_until(promise.smallest_rise, promise.rows_for_smallest_rise))
         ratios += [np.median(doubled), np.median(smallest)]
         found += list(np.isfinite(smallest))
-        print(
-            f"  case {case}: delay over promised, doubling {ratios[-2]:.2f}, smallest rise {ratios[-1]:.2f}"
-        )
+        print(f"  case {case}: doubling {ratios[-2]:.2f}, smallest rise {ratios[-1]:.2f}")
     figure = f"{min(ratios):.2f} to {max(ratios):.2f}"
     verdict(
         "Median delay over what `fit` predicts",

@@ -95,9 +95,7 @@ def pure_shift(options):
             savings.append([1 - cost(costs, s, labels) / before for s in (result.corrected, plain)])
             clarity.append(baseline.quality["r2"])
         ours, theirs = np.mean(savings, axis=0)
-        print(
-            f"  {name}: R2 {np.mean(clarity):.2f}, saving {ours:.1%}, plain online EM's {theirs:.1%}"
-        )
+        print(f"  {name}: R2 {np.mean(clarity):.2f}, saving {ours:.1%}, plain EM's {theirs:.1%}")
         if np.mean(clarity) > 0.5:
             kept.append(ours / theirs)
     figure = ", ".join(f"{share:.0%}" for share in kept)

@@ -71,12 +71,10 @@ def tracking(options):
             before, after = (log_loss(s, labels) for s in (result.calibrated, result.corrected))
             kept.append((before - after) / (before - log_loss(truth, labels)))
             print(
-                f"  {model}, {name}: excess {ours[-1]:.5f}, best window's {min(theirs[-1]):.5f}, gain kept {kept[-1]:.0%}, {len(result.policies)} policies"
+                f"  {model}, {name}: excess {ours[-1]:.5f}, best window {min(theirs[-1]):.5f}, "
+                f"gain kept {kept[-1]:.0%}"
             )
     ratios = np.array(ours)[:, None] / theirs
-    single = max(
-        np.exp(np.log(ratios).mean(axis=0)).max(), sum(ours) / np.sum(theirs, axis=0).min()
-    )
     summed = sum(ours) / np.sum(theirs, axis=0).min()
     verdict(
         "Excess log loss over sliding EM's best single length, summed",

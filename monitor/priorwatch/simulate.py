@@ -31,9 +31,9 @@ def simulate(
     shares, trained = np.asarray(priors, np.float64), np.asarray(reference_prior, np.float64)
     binary = shares.ndim == 1
     if binary:
-        shares, trained = two_columns(shares), two_columns(trained.ravel()[-1:])[0]
+        shares, trained = two_columns(shares), two_columns(trained.flat[-1])
     rows, classes = shares.shape
-    labels = (rng.random(rows)[:, None] > shares.cumsum(axis=1)[:, :-1]).sum(axis=1)
+    labels = (rng.random((rows, 1)) > shares.cumsum(axis=1)[:, :-1]).sum(axis=1)
     radius = separation / np.sqrt(2)
     position = rng.standard_normal((classes, rows)).T
     position[np.arange(rows), labels] += radius

@@ -12,7 +12,7 @@ from priorwatch.engine.tracker import Track
 
 _MISFIT_WEIGHT = 50.0
 _CAUTION = 3.0
-"""Variances of the estimate by which its move is discounted."""
+"""With many classes most have not moved, so each move is discounted by this many variances."""
 LEAST_TRUST = 0.7
 """Below this share of the estimated shift, a certain misfit is other drift."""
 _LEAST_MISFIT = 0.002
@@ -85,6 +85,7 @@ def _aim(
     priors, trusts, drifted = out
     scores, starts, streams = blocks.scores, blocks.starts, blocks.stream
     classes = reference.shape[1]
+    caution = _CAUTION if classes > 2 else 0.0
     for b in range(len(streams)):
         s, trust = streams[b], 1.0
         if misfits[b] > 1e-9:
@@ -95,14 +96,14 @@ def _aim(
         if scalars[s, _CLEAR] > _CLEAR_ROWS:
             scalars[s, _DRIFTED] = 0.0
 
-        moved, share = False, trust
+        moved, share = False, trust**2 if scalars[s, _DRIFTED] else trust
         for k in range(classes):
             priors[b, k] = reference[s, k]
             shift = estimates[b, k] - reference[s, k]
             # A move that calibration error or noise could fake is dropped; a large one is kept.
             middle = reference[s, k] + shift / 2
             noise = (
-                blur[s, k] ** 2 + _CAUTION * variances[b] * middle * (1 - middle) / clarity[s, k]
+                blur[s, k] ** 2 + caution * variances[b, k] * middle * (1 - middle) / clarity[s, k]
             )
             if acting[b] and shift**2 > noise:
                 priors[b, k] += shift - noise / shift
@@ -124,7 +125,7 @@ def _aim(
             scalars[s, _DISSENT] = dissent if moved else 0.0
             share = 1 / (1 + np.exp(dissent - 3))
             if scalars[s, _DRIFTED]:
-                share *= trust
+                share *= trust**2
         total = 0.0
         for k in range(classes if moved else 0):
             if share < 1:

@@ -1,5 +1,6 @@
 """From the tests' verdicts to ``prior_shift`` and ``other_drift`` alerts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from priorwatch.engine import rhythm
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.incidents import Incidents, Point, Topic
+from priorwatch.engine.outlook import Outlook
 from priorwatch.stats.correction import logit
 
 _NAMED = 3
@@ -23,14 +25,15 @@ class Reading(NamedTuple):
     onset: Point
     shifted: bool
     drifted: bool
-    doubted: bool
-    """Rejects or a misfit make the estimate unfit to open an incident on."""
+    withheld: bool
+    """The estimate is not yet fit to open an incident on."""
     news: int
     estimate: Floats
     low: Floats
     high: Floats
     misfit: float
-    expected: dict[str, float | None]
+    expected: Callable[[], dict[str, float | None]]
+    """Looks up the label-free performance, which few readings need."""
 
 
 class Episode(Struct):
@@ -38,7 +41,7 @@ class Episode(Struct):
 
     news: int = 0
     swinging: bool = False
-    swings: list[rhythm.Swing] = []  # noqa: RUF012
+    swings: list[rhythm.Swing] = []
 
 
 def percent(share: float) -> str:
@@ -51,7 +54,7 @@ def percent(share: float) -> str:
 
 
 def moved_classes(reference: Floats, estimate: Floats, low: Floats, high: Floats) -> list[int]:
-    """The classes whose interval excludes their reference prior, the clearest first; at least one."""
+    """The classes whose interval excludes their reference prior, furthest first; at least one."""
     if len(reference) == 2:
         return [1]
     rising = estimate > reference
@@ -67,11 +70,13 @@ class Alarms:
     def __init__(
         self,
         baseline: Baseline,
+        outlook: Outlook,
         min_change: float,
         incidents: Incidents,
         episodes: dict[int, Episode],
     ) -> None:
         self._baseline, self._incidents, self._episodes = baseline, incidents, episodes
+        self._outlook = outlook
         self._margin = max(float(np.log1p(min_change)), 0.1)
 
     def read(self, reading: Reading, whole: Floats) -> None:
@@ -97,7 +102,7 @@ class Alarms:
         if reading.drifted or not reading.shifted:
             incidents.resolve(shift, now, "the class shares are back at the reference")
             episode.swinging = False
-        elif not reading.doubted:
+        elif not reading.withheld:
             self._shifted(reading, whole, episode, shift)
 
     def _shifted(self, reading: Reading, whole: Floats, episode: Episode, topic: Topic) -> None:
@@ -154,9 +159,10 @@ class Alarms:
         ]
         if len(moved) > _NAMED:
             parts.append(f"{len(moved) - _NAMED} more classes moved")
-        old, new = (reading.expected.get(f"{rule}_cost") for rule in ("unadjusted", "expected"))
-        if old is not None and new is not None and old > new:
-            amount = float(f"{1000 * (old - new):.2g}")
+        details: dict[str, object] = {"expected": reading.expected()}
+        if details["expected"] and np.isfinite(stake := self._stake(reading.estimate)):
+            details["cost_of_ignoring"] = stake
+            amount = float(f"{1000 * stake:.2g}")
             parts.append(f"ignoring this costs about {amount:,.10g} per 1,000 events")
         columns = {
             "reference": reference,
@@ -165,4 +171,10 @@ class Alarms:
             "high": reading.high,
         }
         classes = {names[k]: {key: float(v[k]) for key, v in columns.items()} for k in moved[:20]}
-        return "; ".join(parts), {"classes": classes, "expected": reading.expected}
+        return "; ".join(parts), {"classes": classes} | details
+
+    def _stake(self, estimate: Floats) -> float:
+        """What the old rule costs per event beyond one that suits ``estimate``, applied or not."""
+        prior, log_weights = estimate[None], np.log(estimate / self._baseline.prior)[None]
+        figures = self._outlook.columns(prior, prior, prior, np.ones(1), log_weights, np.arange(1))
+        return float(np.maximum(figures["unadjusted_cost"] - figures["expected_cost"], 0)[0])

@@ -136,7 +136,7 @@ class BatchEstimator:
         applied = reference
         if shifted and not baseline.too_weak:
             ratio = np.maximum(estimate, np.minimum(reference, 0.01 / gathered.rows)) / reference
-            applied = normalise(reference * ratio ** (1.0 if reliable else trust))
+            applied = normalise(reference * ratio ** (1.0 if reliable else trust**2))
         if model.limits.shadow:
             applied = reference
 

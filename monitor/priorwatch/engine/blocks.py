@@ -108,7 +108,9 @@ def _cut(
     out: Blocks,
 ) -> int:
     held, held_cells, filled, opened, counters = buffers
-    classes, size, out.starts[0] = len(columns), np.int64(0), 0
+    # A literal zero would make Numba compile `_close` a second time.
+    out.starts[0] = 0
+    classes, size = len(columns), int(out.starts[0])
     row, clock, behind = counters[_ROWS], counters[_CLOCK], counters[_BEHIND]
     a, b, c, d = counters[-4], counters[-3], counters[-2], counters[-1]
 

@@ -89,7 +89,9 @@ class Classes:
     def index(self, label: str) -> int:
         """The class that a label names, or -1. An exact match wins."""
         spellings = self._spellings
-        return spellings.get(label, spellings.get(_plain(label), spellings.get(_side(label), -1)))
+        if label in spellings:
+            return spellings[label]
+        return spellings.get(_plain(label), spellings.get(_side(label), -1))
 
     def bind(self, labels: Coded) -> Ints:
         """Each row's class index; -1 where the label is missing or names no class."""

@@ -21,14 +21,16 @@ _ACT = 30.0
 _STOP = 3.0
 """The mean likelihood ratios at which acting starts and stops."""
 _CAP = 20.0
+_VIOLENT = 3e5
+"""A growth of the evidence, in one block, that delays a verdict by two more."""
+_RUN = 6
 _SECOND_SHIFT = 12.0
 """Nats by which the estimate must beat its mean since the last alert to count as a second shift."""
 _LONGEST_MEAN = 1e6
 _ALTERNATIVES = 2 * SIZES
 _LATEST, _TRIED, _ANNOUNCED = range(3)
-_JOINT, _JOINT_ROW, _JOINT_CLOCK, _PEAK, _PHASE, _CALM, _AGE, _HELD, _DELAY, _MOVED, _ROWS = range(
-    11
-)
+_JOINT, _JOINT_ROW, _JOINT_CLOCK, _PEAK, _PHASE, _CALM, _AGE, _HELD = range(8)
+_DELAY, _MOVED, _WAIT, _WHOLE, _ROWS = range(8, 13)
 
 
 class Verdicts(NamedTuple):
@@ -47,7 +49,7 @@ class Detector(NamedTuple):
     """The evidence of each stream."""
 
     evidence: Floats
-    """``(streams, watched classes, 3, alternatives)``: the sum, and its mean onset row and clock."""
+    """``(streams, watched classes, 3, alternatives)``: the sum, its mean onset row and clock."""
     priors: Floats
     """``(streams, 3, K)``: the latest estimate, the joint alternative, and the announced prior."""
     scalars: Floats
@@ -167,7 +169,19 @@ def _test(
 
         phase, adopt = int(scalars[s, _PHASE]), 0.0
         span = 2 * (blocks.row[b] - row)
-        if phase != SHIFTED and strict >= 1:
+        # A violent break, or a run of like scores, is as often a fault upstream as a shift. The
+        # misfit test can tell them apart, given a few more rows.
+        scalars[s, _WAIT] -= rows
+        suspect = strict >= 1 and rows >= _RUN
+        for r in range(starts[b + 1] - _RUN, starts[b + 1] if suspect else -BLOCK):
+            suspect &= blocks.cells[r] == blocks.cells[starts[b + 1] - 1]
+        suspect |= whole > _VIOLENT * max(scalars[s, _WHOLE], 1e-6)
+        if suspect and phase != SHIFTED and scalars[s, _WAIT] <= -BLOCK:
+            scalars[s, _WAIT] = 2 * BLOCK
+        scalars[s, _WHOLE] = min(whole, _CAP)
+        if scalars[s, _WAIT] > 0:
+            pass
+        elif phase != SHIFTED and strict >= 1:
             phase, adopt = SHIFTED, 1.0
             scalars[s, _DELAY] = blocks.row[b] - onsets[b, 0]
             scalars[s, _AGE] = scalars[s, _CALM] = scalars[s, _HELD] = scalars[s, _MOVED] = 0.0

@@ -31,6 +31,8 @@ class Findings(NamedTuple):
     aims: Aims
     shifted: Bools
     reliable: Bools
+    unclear: Bools
+    """The test has rejected, but the estimate cannot yet say which of many classes moved."""
 
 
 class Stages(Struct):
@@ -57,7 +59,7 @@ class Evidence:
         reference = baseline.profiles.prior
         self._clarity = clarity_at(baseline.clarity, reference)
         self.stages = stored or Stages(
-            Buffers.empty(*reference.shape, row),
+            Buffers.empty(len(reference), len(baseline.classes), row),
             Tracker.at(reference),
             Detector.at(reference, self._guard, row),
             Misfit.at(baseline),
@@ -74,22 +76,30 @@ class Evidence:
         acting = (verdicts.phase != QUIET) & (not baseline.too_weak)
         fit = stages.misfit.check(blocks, estimate, acting, reference, self._expected)
         aims = stages.actuator.aim(blocks, track, acting, fit, reference, self._clarity, guard.blur)
+        low, high = self.interval(estimate, variance, blocks.stream)
+        shifted = (verdicts.phase == SHIFTED) & acting
+        unclear = shifted & (len(baseline.classes) > 2)
+        if unclear.any():
+            own = reference[blocks.stream]
+            unclear &= ((low <= own) & (own <= high)).all(axis=1)
         return Findings(
             estimate,
-            *self.interval(estimate, variance, blocks.stream),
+            low,
+            high,
             verdicts,
             fit,
             aims,
-            shifted=(verdicts.phase == SHIFTED) & acting,
+            shifted=shifted,
+            unclear=unclear,
             reliable=~aims.drifted
             & ~(acting & (aims.trust < LEAST_TRUST))
             & (not baseline.too_weak),
         )
 
     def interval(self, estimate: Floats, variance: Floats, streams: Ints) -> tuple[Floats, Floats]:
-        """95% intervals of ``(n, K)`` estimates, from the tracker's variance and the reference's."""
+        """95% intervals of ``(n, K)`` estimates, from the tracker's and the reference's error."""
         estimate = np.asfortranarray(estimate)
         clarity = np.asfortranarray(clarity_at(self._baseline.clarity, estimate))
         counts = self._baseline.profiles.counts.T.take(streams, axis=1).T
         fixed = reference_error(estimate, clarity, counts, self._tolerance)
-        return prior_interval(estimate, variance[:, None] / clarity + fixed)
+        return prior_interval(estimate, np.asfortranarray(variance) / clarity + fixed)

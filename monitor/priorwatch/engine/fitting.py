@@ -152,7 +152,7 @@ def infer_classes(
     columns = list(events.class_names)
     if events.class_scores is not None and len(rows):
         used = ~np.isnan(events.class_scores[rows]).all(axis=0)
-        columns = [name for name, keep in zip(columns, used, strict=True) if keep]
+        columns = [columns[index] for index in np.flatnonzero(used)]
     counts: Counter[str] = Counter(dict.fromkeys(stated, 1) if isinstance(stated, Mapping) else {})
     if events.label is not None and (codes := events.label.codes[rows]).max(initial=-1) >= 0:
         seen = zip(events.label.names, np.bincount(codes[codes >= 0]).tolist(), strict=False)
@@ -218,7 +218,7 @@ def _stated_prior(stated: TrainingPrior | None, classes: Classes) -> Floats:
     shares = classes.shares(table, "the training prior")
     if len(classes) == 2 and len(shares) == 1:
         shares |= {1 - index: 1 - share for index, share in shares.items()}
-    prior = np.array([shares.get(index, 0.0) for index in range(len(classes))])
+    prior: Floats = np.array([shares.get(index, 0.0) for index in range(len(classes))])
     if not (prior.min() > 0 and abs(prior.sum() - 1) < 0.02):
         raise InputError(
             f"the training prior must give each of the {len(classes)} classes a share above 0, "

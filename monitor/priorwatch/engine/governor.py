@@ -21,9 +21,9 @@ _HISTORY_CELLS = 256
 class Ledger(Struct):
     """The policies in force, and those that can be rolled back to."""
 
-    current: list[Draft] = []  # noqa: RUF012
-    history: list[Draft] = []  # noqa: RUF012
-    frozen: set[int] = set()  # noqa: RUF012
+    current: list[Draft] = []
+    history: list[Draft] = []
+    frozen: set[int] = set()
     next_version: int = 0
     caution: float = 1.0
     terms: str = ""
@@ -159,7 +159,7 @@ class Governor:
     def _pinned(self, given: dict[str, float], stream: int) -> Floats:
         baseline = self._model.baseline
         shares = baseline.classes.shares(given, "the prior to pin")
-        prior = baseline.profiles.prior[stream].copy()
+        prior: Floats = baseline.profiles.prior[stream].copy()
         prior[list(shares)] = 0
         rest = 1 - sum(shares.values())
         whole = rest > 0 if prior.any() else abs(rest) < 1e-3
@@ -173,7 +173,7 @@ class Governor:
 
     def _earlier(self, stream: int, version: int | None) -> Draft:
         ledger = self._ledger
-        own = [
+        own: list[Draft] = [
             draft for draft in (*ledger.history, ledger.current[stream]) if draft.stream == stream
         ]
         if version == stream:

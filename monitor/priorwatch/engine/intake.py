@@ -30,7 +30,7 @@ class Intake(Struct):
     share: float = 0.0
     """The fading share of rejects, as of row ``read_then``."""
     read_then: int = 0
-    holds: list[tuple[int, int]] = []  # noqa: RUF012
+    holds: list[tuple[int, int]] = []
     """The latest surges, as accepted rows before and at the end of each."""
     heard: int | None = None
     """The wall-clock time at which ``heard_rows`` was first seen."""

@@ -23,12 +23,12 @@ Match = tuple[bytes, str, int]
 class JoinerState(Struct):
     """Events without a label, and labels without an event."""
 
-    models: list[tuple[str, str]] = []  # noqa: RUF012
+    models: list[tuple[str, str]] = []
     """The key and baseline that each stored event's number stands for."""
-    events: dict[str, bytes] = {}  # noqa: RUF012
+    events: dict[str, bytes] = {}
     """By id, one packed record for each model that scored it."""
-    event_order: list[str] = []  # noqa: RUF012
-    labels: dict[str, tuple[str, int]] = {}  # noqa: RUF012
+    event_order: list[str] = []
+    labels: dict[str, tuple[str, int]] = {}
 
 
 def labelled_rows(
@@ -40,7 +40,7 @@ def labelled_rows(
     delay: int | timedelta | None,
     known_at: Ints | None = None,
 ) -> Labelled:
-    """Rows with their labels, each due at ``known_at`` or, where that is missing, after ``delay``."""
+    """Rows with their labels, each due at ``known_at`` or, without that, after ``delay``."""
     due_row, due_ts = row + 1, np.full(len(row), NO_TIME)
     if isinstance(delay, timedelta):
         due_ts = np.where(ts == NO_TIME, -(NO_TIME + 1), ts + delay // MICROSECOND)

@@ -1,9 +1,9 @@
 """Compiling the learner's recursions.
 
-Each stage of the learner is one kernel that walks a batch of blocks in order, and keeps its state in
-arrays whose first axis is the stream. A kernel calls only kernels of its own module, because Numba's
-cache does not notice edits to other files. It holds no inner function: inlining one makes Numba drop
-stores to arrays that were unpacked from a tuple.
+Each stage of the learner is one kernel that walks a batch of blocks in order, and keeps its state
+in arrays whose first axis is the stream. A kernel calls only kernels of its own module, because
+Numba's cache does not notice edits to other files. It holds no inner function: inlining one makes
+Numba drop stores to arrays that were unpacked from a tuple.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,14 @@ def kernel(function: F) -> F:
     """Compile ``function`` on its first call, and cache the machine code on disk."""
     from numba import njit
 
+    # Kernels allocate nothing, so they do without reference counts, which cost more than the maths.
     fast = {"contract", "reassoc", "arcp", "nsz"}
-    compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath=fast)(function)
+    compiled = njit(
+        cache=True,
+        nogil=True,
+        error_model="numpy",
+        fastmath=fast,
+        _nrt=False,
+        no_cfunc_wrapper=True,
+    )(function)
     return cast(F, compiled)

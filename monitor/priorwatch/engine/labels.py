@@ -8,7 +8,7 @@ from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.incidents import Incidents, Point, Topic
 from priorwatch.engine.performance import LossHistory, LossWatch
-from priorwatch.engine.recalibration import RANDOM, Arrivals, Recalibrator, Steering
+from priorwatch.engine.recalibration import RANDOM, SELECTIVE, Arrivals, Recalibrator, Steering
 from priorwatch.engine.summary import Labelled
 
 PERFORMANCE = Topic("performance")
@@ -19,7 +19,7 @@ class LabelState(Struct):
 
     recalibrator: Recalibrator
     losses: LossHistory
-    waiting: list[Labelled] = []  # noqa: RUF012
+    waiting: list[Labelled] = []
 
 
 class Labels:
@@ -45,7 +45,7 @@ class Labels:
         due = self._due(blocks)
         reference = self._baseline.profiles.prior
         steering = self.state.recalibrator.steer(blocks, estimates, aims, reference, due)
-        used = ~np.isnan(steering.excess)
+        used = ~np.isnan(steering.excess) & (steering.kind[due.block] >= SELECTIVE)
         block = due.block[used]
         random = steering.kind[block] == RANDOM
         for place, degraded, excess in self._watch.add(steering.excess[used], random):

@@ -163,7 +163,7 @@ class Learner:
         return [status for watch in watches for status in watch.status()]
 
     def snapshot(self, changed_only: bool = False) -> dict[str, bytes]:
-        """The state by key; with ``changed_only``, of the keys changed since that was last asked."""
+        """The state by key; with ``changed_only``, of keys changed since that was last asked."""
         states = {key: watch.state for key, watch in self._watches.items()}
         states[NO_MODEL] = WatchState(intake=self._intake, incidents=self._rest.open)
         if changed_only:
@@ -213,8 +213,8 @@ class Learner:
     def _report_cap(self, summary: Summary) -> None:
         if _CAP not in self._rest:
             message = (
-                f"monitor.max_keys ({self._catalog.monitor.max_keys:,}) is reached: {summary.model!r} "
-                "and later models are calibrated and decided, but not followed"
+                f"monitor.max_keys ({self._catalog.monitor.max_keys:,}) is reached: "
+                f"{summary.model!r} and later models are calibrated and decided, but not followed"
             )
             self._rest.fire(_CAP, Point(0, summary.ts[0]), message)
 

@@ -23,7 +23,8 @@ _REMEMBERED = 0.05
 """The most misfit that is remembered, so that a burst of nonsense is outlived."""
 _DOUBT_LEVEL = 1e-4
 _IDLE_ROWS = 256
-"""Rows between checks while no correction depends on them."""
+_STILL = 2e-4
+"""Rows between checks, unless a correction follows an estimate that moves by more than this."""
 _MOST_UNDERCOUNT = 3.0
 _WARM_UP = 2000
 _ROWS, _SQUARES = 0, 1
@@ -122,7 +123,7 @@ def batch_misfit(observed: Floats, estimate: Floats, stream: int, expected: Expe
         estimate,
         expected.cells[stream],
         expected.counts[stream],
-        np.bincount(np.arange(len(estimate)) % groups, estimate),
+        np.bincount(np.arange(len(estimate)) % groups, estimate).astype(np.float64),
         np.empty_like(observed),
         _work(expected),
         200,
@@ -237,7 +238,10 @@ def _check(
                 shares[s, h, k] += rows / total * (estimates[b, k] - shares[s, h, k])
         scalars[s, _WAITED] += rows
         scalars[s, _WORST] /= 1 + np.log(2.0) * rows / _MEMORY
-        if urgent[b] or scalars[s, _WAITED] >= _IDLE_ROWS:
+        moving = 0.0
+        for k in range(classes if urgent[b] else 0):
+            moving += (estimates[b, k] - shares[s, 0, k]) ** 2 / (estimates[b, k] + shares[s, 0, k])
+        if moving > _STILL or scalars[s, _WAITED] >= _IDLE_ROWS:
             for k in range(classes if len(learnt) else 0):
                 counts[s, k] = 0.0
                 for c in range(size):

@@ -11,17 +11,17 @@ from msgspec import Struct
 
 from priorwatch.arrays import Bools, Floats
 
-GROUP = 32
+GROUP = 64
 """Labels in each of ADWIN's observations."""
-_KEPT = 1024
-_LEAST_GROUPS = 16
+_KEPT, _MOST = 256, 1024
+_LEAST_GROUPS = 8
 
 
 class LossHistory(Struct):
     """ADWIN's input since it was last started, from which it is rebuilt exactly."""
 
-    groups: list[float] = []  # noqa: RUF012
-    open_group: list[float] = []  # noqa: RUF012
+    groups: list[float] = []
+    open_group: list[float] = []
     changed: bool = False
     degraded: bool = False
 
@@ -52,7 +52,8 @@ class LossWatch:
         for index, total in enumerate(np.reshape(values[:whole], (-1, GROUP)).sum(axis=1).tolist()):
             adwin = self._advance(total)
             history.changed |= adwin.drift_detected
-            if adwin.width < _LEAST_GROUPS:
+            calm = not history.degraded and adwin.estimation <= self._material
+            if calm or adwin.width < _LEAST_GROUPS:
                 continue
             place = (index + 1) * GROUP - 1 - start
             if history.degraded:
@@ -68,14 +69,14 @@ class LossWatch:
         return changes
 
     def _advance(self, total: float) -> Any:
-        from river.drift import ADWIN
-
         groups = self.history.groups
-        if len(groups) >= 2 * _KEPT:
-            del groups[:_KEPT]
+        if len(groups) >= _MOST:
+            del groups[:-_KEPT]
             self._adwin = None
         if self._adwin is None:
-            self._adwin = ADWIN(clock=4)
+            from river.drift import ADWIN
+
+            self._adwin = ADWIN(clock=2)
             for earlier in groups:
                 self._adwin.update(earlier)
         groups.append(total)

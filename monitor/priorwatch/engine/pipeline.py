@@ -91,7 +91,7 @@ class Engine:
         return Output(scored, rejects, update)
 
     def add_labels(self, ids: Sequence[str | None], labels: Coded, ts: Ints | None = None) -> None:
-        """Take labels by id. Each is used once event time reaches its ``ts``, else after the delay."""
+        """Take labels by id. Each is due when event time reaches its ``ts``, or after the delay."""
         for labelled in self.joiner.match(ids, labels, ts):
             self._unsent.append(self.learner.learn(labelled))
 

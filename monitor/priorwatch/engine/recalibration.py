@@ -24,7 +24,7 @@ _STIFFNESS = 2.0
 """The precision with which recalibration is drawn back to none."""
 _LEAST_POWER = 0.02
 _LEAST_LABELS = 64
-FEW, SELECTIVE, RANDOM = range(3)
+FEW, ONE_SIDED, SELECTIVE, RANDOM = range(4)
 _USED, _SPACING, _REACH, _LABELLED, _TOO_LATE, _KIND = range(6)
 
 
@@ -46,9 +46,9 @@ class Steering(NamedTuple):
     prior: Floats
     power: Floats
     kind: Ints
-    """Whether the labels so far are ``FEW``, ``SELECTIVE`` or a ``RANDOM`` sample of the rows."""
+    """Whether labels so far are ``FEW``, ``ONE_SIDED``, ``SELECTIVE`` by score, or ``RANDOM``."""
     excess: Floats
-    """For each label, the squared error beyond what the guarded correction expected; or NaN."""
+    """For each label, the squared error beyond what the guarded correction expected."""
 
 
 class Recalibrator(NamedTuple):
@@ -57,7 +57,7 @@ class Recalibrator(NamedTuple):
     fits: Floats
     """``(2, K + 1)``: a bias for each class, then the power less one."""
     information: Floats
-    """``(2, 2 K + 1)``: its precision; the biases' diagonal, their column for the power, the corner."""
+    """``(2, 2 K + 1)``: its precision, as the biases' diagonal, the power's column, a corner."""
     losses: Floats
     past: Floats
     """``(slots, 4, K + 1)``: the full and guarded shifts, and both fits, when each slot began."""
@@ -96,7 +96,7 @@ class Recalibrator(NamedTuple):
         out = Steering(
             np.empty_like(aims), np.empty(size), np.empty(size, np.int64), np.empty(len(new.row))
         )
-        work = np.empty((2, max(reference.shape[1], len(CANDIDATES))))
+        work = np.zeros((3, max(reference.shape[1] + 1, len(CANDIDATES))))
         _steer(self, blocks, np.log(estimates / own), np.log(aims / own), reference, new, work, out)
         unsteered = out.kind != RANDOM
         out.prior[unsteered] = aims[unsteered]
@@ -108,7 +108,7 @@ class Recalibrator(NamedTuple):
         report: dict[str, object] = {
             "labelled": int(self.counters[_LABELLED]),
             "too_late": int(self.counters[_TOO_LATE]),
-            "sample": ("few", "selective", "random")[kind],
+            "sample": ("few", "selective", "selective", "random")[kind],
         }
         if kind == RANDOM:
             seen, estimated = self.audit / self.audit[0].sum()
@@ -161,7 +161,7 @@ def _steer(
     classes, slots, size = reference.shape[1], len(past), cells.shape[1]
     shares, weights = 0, 1
 
-    nothing, i, slot = np.zeros(classes + 1), 0, 0
+    nothing, i, slot = work[2], 0, 0
     for b in range(len(blocks.stream)):
         s, last = blocks.stream[b], counters[_USED] - 1
         for r in range(blocks.starts[b], blocks.starts[b + 1] if s == 0 else 0):
@@ -246,12 +246,14 @@ def _steer(
                 divergence += cells[0, c] * np.log((cells[0, c] + 1e-9) / (cells[1, c] + 0.1))
             strictness = 0.5 if counters[_KIND] == SELECTIVE else 1.0
             selective = divergence > strictness * max(size + 10, 0.01 * count)
+            kind = SELECTIVE if selective else RANDOM
             for k in range(classes):
-                selective |= (
-                    audit[0, k] > 0.9 * count and max(audit[1, k] / count, reference[0, k]) < 0.5
-                )
-            counters[_KIND] = FEW if count < _LEAST_LABELS else SELECTIVE if selective else RANDOM
-            least = losses.min()
+                if audit[0, k] > 0.9 * count and max(audit[1, k] / count, reference[0, k]) < 0.5:
+                    kind = ONE_SIDED
+            counters[_KIND] = FEW if count < _LEAST_LABELS else kind
+            least = losses[0]
+            for c in range(len(CANDIDATES)):
+                least = min(least, losses[c])
             for c in range(len(CANDIDATES)):
                 losses[c] = min(losses[c] - least, 20.0)
 
@@ -292,7 +294,7 @@ def _steer(
 
 @kernel
 def _make_room(past: Floats, cells: Floats, marks: Ints, counters: Ints) -> int:
-    """Drop the slots that labels have moved past, or else join them in pairs. Returns those left."""
+    """Drop the slots that labels have moved past, or join them in pairs. Returns those left."""
     slots = len(past)
     reach = counters[_REACH]
     spare = 0

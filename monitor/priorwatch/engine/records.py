@@ -50,7 +50,7 @@ class Alert(Struct, frozen=True, kw_only=True):
     ts: datetime | None
     onset_ts: datetime | None = None
     message: str
-    details: dict[str, object] = {}  # noqa: RUF012 - msgspec copies an empty default
+    details: dict[str, object] = {}
 
 
 class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

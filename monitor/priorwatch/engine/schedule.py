@@ -84,7 +84,7 @@ def _pick(
             for k in range(classes):
                 asked[s, k] = prior[b, k]
         counters[s, _UNREVIEWED] += rows
-        looked = review and counters[s, _UNREVIEWED] >= REVIEW_ROWS
+        looked = review and counters[s, _UNREVIEWED] >= min(REVIEW_ROWS, blocks.row[b] // 2)
         policy[b] = (stale or looked) and not held[b]
         counters[s, _UNREVIEWED] *= not looked
 

@@ -1,4 +1,4 @@
-"""The stateless scorer: a batch, its baselines and policies in; corrected rows and summaries out."""
+"""The stateless scorer: a batch, baselines and policies in; corrected rows and summaries out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -83,7 +83,7 @@ class PolicyBook:
         self._firsts: dict[tuple[str, int], RuleTable] = {}
 
     def put(self, policy: Policy) -> None:
-        """Put a policy in force, unless it is older than the current one or for another baseline."""
+        """Put a policy in force, unless it is outdated or for another baseline."""
         model = self._catalog.find(policy.model)
         if model is None or policy.baseline != model.baseline.fingerprint:
             return

@@ -50,9 +50,10 @@ def build_timeline(
     log_weights = np.log(table.weights[used])
     log_weights[:, 0] += np.log(table.caution[used])
     chosen = slice(None) if len(shown) == len(index) else shown
-    priors = (values[chosen] for values in (found.estimate, found.low, found.high))
-    for name, values in outlook.columns(*priors, table.power[used], log_weights, rule).items():
-        columns[name] = np.full(len(index), np.nan)
+    estimate, low, high = (values[chosen] for values in (found.estimate, found.low, found.high))
+    figures = outlook.columns(estimate, low, high, table.power[used], log_weights, rule)
+    for name, values in figures.items():
+        columns[name] = np.full(len(index), np.nan, np.float32)
         columns[name][chosen] = values
     segment = Coded(blocks.stream - 1, baseline.segments) if baseline.segments else None
     return Timeline(model.name, columns, segment)
@@ -61,7 +62,7 @@ def build_timeline(
 def expected_at(timeline: Timeline, block: int) -> dict[str, float | None]:
     """One block's label-free performance; empty if it is withheld."""
     values = {
-        name: float(column[block])
+        name: float(f"{column[block]:.6g}")
         for name, column in timeline.columns.items()
         if name.startswith(("expected_", "unadjusted_"))
     }

@@ -1,5 +1,6 @@
 """The learner of one model and its segments: evidence in; policies, alerts and a status out."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -39,7 +40,7 @@ class Latest(Struct):
     misfit: Floats
     shifted: Bools
     reliable: Bools
-    expected: dict[str, float | None] = {}  # noqa: RUF012
+    expected: dict[str, float | None] = {}
 
     @classmethod
     def at(cls, reference: Floats) -> "Latest":
@@ -57,12 +58,12 @@ class WatchState(Struct):
 
     baseline: str = ""
     intake: Intake | None = None
-    incidents: dict[str, Alert] = {}  # noqa: RUF012
+    incidents: dict[str, Alert] = {}
     ledger: Ledger | None = None
     stages: Stages | None = None
     schedule: Schedule | None = None
     latest: Latest | None = None
-    episodes: dict[int, Episode] = {}  # noqa: RUF012
+    episodes: dict[int, Episode] = {}
     labels: LabelState | None = None
     recent: Summary | None = None
 
@@ -85,7 +86,9 @@ class Watch:
         self._buffers = self._evidence.stages.buffers
         self._schedule = state.schedule = state.schedule or Schedule.at(reference)
         self._latest = state.latest = state.latest or Latest.at(reference)
-        self._alarms = Alarms(baseline, catalog.monitor.min_change, self.incidents, state.episodes)
+        self._alarms = Alarms(
+            baseline, outlook, catalog.monitor.min_change, self.incidents, state.episodes
+        )
         state.ledger = state.ledger or Ledger()
         self._governor = Governor(model, state.ledger, self.now)
         self._unsent = self._governor.drain()
@@ -182,8 +185,9 @@ class Watch:
             steered = kind == RANDOM
         held = self.intake.held(blocks.row)
         doubted = held | ~found.reliable
-        code = found.shifted + 2 * found.aims.drifted + 4 * doubted + 8 * found.verdicts.news
         reference = self.model.baseline.profiles.prior
+        withheld = doubted | found.unclear
+        code = found.shifted + 2 * found.aims.drifted + 4 * withheld + 8 * found.verdicts.news
         due = self._schedule.pick(
             blocks, prior, power, held, code, reference, self._governor.limited
         )
@@ -202,11 +206,13 @@ class Watch:
         before = list(self._policies)
         found = found._replace(reliable=~doubted)
         timeline = build_timeline(self.model, self._outlook, blocks, found, before + self._issue())
-        self._alert(blocks, found, timeline, np.flatnonzero(due.alert))
+        self._alert(blocks, found, timeline, np.flatnonzero(due.alert), withheld)
         self._keep_latest(blocks, found, timeline)
         return timeline
 
-    def _alert(self, blocks: Blocks, found: Findings, timeline: Timeline, due: Ints) -> None:
+    def _alert(
+        self, blocks: Blocks, found: Findings, timeline: Timeline, due: Ints, withheld: Bools
+    ) -> None:
         whole = np.flatnonzero(blocks.stream == 0)
         for block in due.tolist():
             last = int(np.searchsorted(whole, block, "right"))
@@ -218,13 +224,13 @@ class Watch:
                 onset=Point(round(onset_row), min(round(onset_clock / 1e6) * 10**6, now.clock)),
                 shifted=bool(found.shifted[block]),
                 drifted=bool(found.aims.drifted[block]),
-                doubted=not found.reliable[block],
+                withheld=bool(withheld[block]),
                 news=int(found.verdicts.news[block]),
                 estimate=found.estimate[block],
                 low=found.low[block],
                 high=found.high[block],
                 misfit=float(found.fit.misfit[block]),
-                expected=expected_at(timeline, block),
+                expected=partial(expected_at, timeline, block),
             )
             self._alarms.read(
                 reading, found.estimate[whole[last - 1]] if last else self._latest.shares[0, 0]

@@ -1,6 +1,6 @@
 """Prior-shift statistics as pure functions on arrays.
 
-Scores are ``(n, K)`` arrays of class probabilities, and priors are ``(K,)``, for 2 to 1,000 classes.
+Scores are ``(n, K)`` class probabilities and priors are ``(K,)``, for 2 to 1,000 classes.
 """
 
 from priorwatch.stats.calibration import Calibration

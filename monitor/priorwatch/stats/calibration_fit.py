@@ -43,8 +43,8 @@ def fit_calibration(
     """Calibrate ``(n, K)`` scores against ``(n,)`` class indices.
 
     Cross-validation chooses among temperature with bias (Alexandari et al., 2020), beta
-    calibration (Kull et al., 2017) and a monotone tree, and how hard to shrink each class's bias.
-    The simplest is kept unless another is better by two standard errors.
+    calibration (Kull et al., 2017) and a monotone tree. The simplest is kept unless another is
+    better by two standard errors. On a small reference the map is shrunk toward the model's own.
 
     >>> scores = [[0.99, 0.01]] * 500 + [[0.01, 0.99]] * 500
     >>> labels = [0] * 400 + [1] * 100 + [0] * 100 + [1] * 400
@@ -56,15 +56,17 @@ def fit_calibration(
     order = np.random.default_rng(0).permutation(count)
     trial = rows.take(order[: max(_SEARCH_CELLS // classes, 600)])
     best = _Choice(method or "temperature", _best_floor(trial), _BIAS_SCALES[0])
-    start = _fit(trial, best)
+    start = _fit(rows, best, _fit(trial, best))
+    if classes > 2:
+        best = best._replace(bias_scale=_bias_spread(start, rows))
     losses = _held_out_losses(trial, best, start)
-    rivals: list[Method] = [] if method else ["beta", "tree"]
-    scarce = np.bincount(rows.labels, rows.weights).min() < _PLENTY
-    for scale in _BIAS_SCALES[1:] if scarce or classes > 2 else ():
+    scarce = classes == 2 and np.bincount(rows.labels, rows.weights).min() < _PLENTY
+    for scale in _BIAS_SCALES[1:] if scarce else ():
         choice = best._replace(bias_scale=scale)
         held_out = _held_out_losses(trial, choice, start)
         if trial.weights @ held_out < trial.weights @ losses:
             best, losses = choice, held_out
+    rivals: list[Method] = [] if method else ["beta", "tree"]
     for rival in rivals:
         choice = best._replace(method=rival)
         held_out = _held_out_losses(trial, choice, _fit(trial, choice))
@@ -95,6 +97,16 @@ def _rows(scores: Floats, labels: Ints) -> _Rows:
     return rows.take(first)._replace(weights=counts.astype(np.float64))
 
 
+def _bias_spread(loose: Calibration, rows: _Rows) -> float:
+    """How much the classes' biases differ beyond their own noise (DerSimonian and Laird, 1986)."""
+    shares = loose(rows.scores)
+    precision = rows.weights @ (shares * (1 - shares))
+    bias = loose.bias - np.average(loose.bias, weights=precision)
+    excess = precision @ bias**2 - (len(bias) - 1)
+    variance = excess / (precision.sum() - precision @ precision / precision.sum())
+    return float(np.clip(np.sqrt(max(variance, 0)), _BIAS_SCALES[-1], _BIAS_SCALES[0]))
+
+
 def _best_floor(rows: _Rows) -> float:
     def loss(floor: float) -> float:
         fitted = _fit(rows, _Choice("temperature", floor, _BIAS_SCALES[0]))
@@ -115,7 +127,7 @@ def _held_out_losses(rows: _Rows, choice: _Choice, start: Calibration) -> Floats
     losses = np.zeros(len(rows.labels))
     for fold in np.unique(rows.folds):
         held = rows.folds == fold
-        losses[held] = _losses(_fit(rows.take(~held), choice, start, enough=0.1), rows.take(held))
+        losses[held] = _losses(_fit(rows.take(~held), choice, start, enough=0.03), rows.take(held))
     return losses
 
 
@@ -127,22 +139,25 @@ def _link(rows: _Rows, choice: _Choice) -> Link:
     hits = rows.labels[:, None] == np.arange(rows.scores.shape[1])[-odds.shape[1] :]
     cell = np.rint((odds - odds.min()).ravel() * 25).astype(np.int64)
     weights = np.repeat(rows.weights, odds.shape[1])
-    totals, ones, mass = (np.bincount(cell, weights * v) for v in (1, hits.ravel(), odds.ravel()))
+    totals, ones, mass = np.array(
+        [np.bincount(cell, weights * v) for v in (1, hits.ravel(), odds.ravel())], np.float64
+    )
     used = totals > 0
-    knots = monotone_tree(mass[used] / totals[used], ones[used], totals[used].astype(np.float64))
+    knots = monotone_tree(mass[used] / totals[used], ones[used], totals[used])
     return Link("tree", choice.floor, knots)
 
 
 def _fit(
-    rows: _Rows, choice: _Choice, start: Calibration | None = None, enough: float = 1e-6
+    rows: _Rows, choice: _Choice, start: Calibration | None = None, enough: float = 1e-4
 ) -> Calibration:
-    """Maximise the penalised likelihood by Newton's method, until a step gains under ``enough``."""
+    """Newton's method on the penalised likelihood, until a step gains under ``enough`` a class."""
     link = _link(rows, choice)
     features = link.features(rows.scores)
     slopes, classes = len(features), rows.scores.shape[1]
     centre = np.append(np.ones(slopes), np.zeros(classes))
     stiffness = choice.bias_scale**-2
-    ridge = np.append(np.full(slopes, max(1, stiffness)), np.full(classes, stiffness))
+    slope_stiffness = max(1, stiffness) if classes == 2 else 1
+    ridge = np.append(np.full(slopes, slope_stiffness), np.full(classes, stiffness))
 
     def evaluate(point: Floats) -> tuple[float, Floats]:
         shares = Calibration(link, point[:slopes], point[slopes:]).combine(features)
@@ -166,7 +181,7 @@ def _fit(
             if lower <= loss:
                 break
         point, gain, loss = moved, loss - lower, lower
-        if gain < enough:
+        if gain < enough * classes:
             break
     return Calibration(link, point[:slopes], point[slopes:])
 

@@ -9,7 +9,7 @@ from priorwatch.arrays import Floats
 def confusion_matrix(
     decisions: ArrayLike, labels: ArrayLike, classes: int, weights: ArrayLike | None = None
 ) -> Floats:
-    """``C[d, j]``, the share of class ``j`` that was decided as ``d``; zeros for an absent class."""
+    """``C[d, j]``, the share of class ``j`` that was decided as ``d``; 0 for an absent class."""
     cells = np.asarray(decisions, np.int64) * classes + np.asarray(labels, np.int64)
     counts = np.bincount(cells, weights, classes**2).reshape(classes, classes)
     shares: Floats = counts / np.maximum(counts.sum(axis=0), 1e-300)
@@ -27,6 +27,6 @@ def confusion_estimate(confusion: Floats, decided: ArrayLike) -> Floats | None:
     """
     present = confusion.any(axis=0)
     solved, _, rank, _ = np.linalg.lstsq(confusion[:, present], np.asarray(decided, float), 1e-6)
-    prior = np.zeros(len(present))
+    prior = np.zeros(confusion.shape[1])
     prior[present] = np.maximum(solved, 0)
     return prior / prior.sum() if rank == present.sum() and prior.any() else None

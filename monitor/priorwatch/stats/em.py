@@ -64,7 +64,7 @@ def estimate_prior(
     shares = counts / rows
 
     def step(prior: Floats) -> tuple[Floats, Floats, float]:
-        density = scores @ (prior / reference)
+        density: Floats = scores @ (prior / reference)
         gradient = (shares / density) @ scores / reference
         return np.maximum(prior * gradient, 1e-100), density, float(gradient.max()) - 1
 
@@ -84,7 +84,7 @@ def estimate_prior(
 
 def _extrapolate(start: Floats, first: Floats, second: Floats) -> Floats:
     move, bend = first - start, second - 2 * first + start
-    length = max(1.0, float(np.sqrt((move @ move) / max(bend @ bend, 1e-300))))
+    length = max(1.0, float(np.sqrt((move @ move) / max(float(bend @ bend), 1e-300))))
     # EM cannot bring a class back from zero, so a jump stops short of it.
     jump: Floats = np.maximum(start + 2 * length * move + length**2 * bend, second / 10)
     return jump / float(jump.sum())

@@ -3,6 +3,7 @@
 import numpy as np
 
 from priorwatch.arrays import Floats
+from priorwatch.stats.correction import row_totals
 
 _Z = 1.96
 _POSITIONS = np.linspace(0, 1, 65)
@@ -53,9 +54,7 @@ def reference_error(
     calibration error of up to ``logit_error``. All arrays are ``(..., K)``.
     """
     own = prior / (reference_counts + 1)
-    others = (np.einsum("...k,...k->...", prior, own)[..., None] - prior * own) / (
-        1 - prior + 1e-12
-    )
+    others = (row_totals(prior * own)[..., None] - prior * own) / (1 - prior + 1e-12)
     amplified = (1 - clarity) / clarity
     calibration = prior * (1 - prior) * (amplified * logit_error / _Z) ** 2
     error: Floats = amplified * np.maximum(own, others) + calibration
@@ -66,14 +65,12 @@ def prior_interval(prior: Floats, variance: Floats) -> tuple[Floats, Floats]:
     """The 95% interval of an estimate whose variance is ``variance * p (1 - p)``.
 
     For ``n`` live rows, ``variance`` is ``1 / (n * R2)`` plus :func:`reference_error`. The
-    interval is Wilson's, widened to Wald's so that it can reach a prior of zero.
+    interval is Wilson's, but reaches zero when the estimate is worth less than one row.
 
     >>> [float(end.round(3)) for end in prior_interval(np.array(0.5), np.array(1 / 400))]
     [0.451, 0.549]
     """
     pull = _Z**2 * variance
-    wald = pull * prior * (1 - prior)
-    centre, half = prior + pull / 2, np.sqrt(wald + pull**2 / 4)
-    low = np.minimum((centre - half) / (1 + pull), prior - np.sqrt(wald))
-    high = np.maximum((centre + half) / (1 + pull), prior + np.sqrt(wald))
-    return np.maximum(low, 0), np.minimum(high, 1)
+    centre, half = prior + pull / 2, np.sqrt(pull * prior * (1 - prior) + pull**2 / 4)
+    low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+    return low * (prior > variance), np.where(1 - prior > variance, high, 1)

@@ -5,7 +5,7 @@ import numpy as np
 from priorwatch.arrays import Floats
 
 
-def monotone_tree(score: Floats, positives: Floats, totals: Floats) -> Floats:
+def monotone_tree(score: Floats, positives: Floats, totals: Floats, depth: int = 7) -> Floats:
     """Grow and prune a tree on rows grouped by ascending ``score``.
 
     Splits minimise the impurity ``sqrt(q (1 - q))``, whose choice does not depend on the base
@@ -39,6 +39,6 @@ def monotone_tree(score: Floats, positives: Floats, totals: Floats) -> Floats:
         loss = below_loss + above_loss
         return leaf if leaf[1] < loss else (below + above, loss)
 
-    edges = [*grow(0, len(score), 0, 1, depth=7)[0], len(score)]
+    edges = [*grow(0, len(score), 0, 1, depth)[0], len(score)]
     rates = np.maximum.accumulate((np.diff(ones[edges]) + 1) / (np.diff(rows[edges]) + 2))
     return np.stack([np.diff(mass[edges]) / np.diff(rows[edges]), np.log(rates / (1 - rates))])

@@ -1,0 +1,102 @@
+"""Drift that is not label shift must be named, and not corrected as if it were."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from priorwatch.engine.batch import BatchEstimator
+from priorwatch.engine.events import Events
+from priorwatch.engine.fitting import fit_baselines
+from priorwatch.simulate import simulate
+from priorwatch.stats.correction import normalise
+from tests.support.streams import catalog, events, opened, run, simulated, steps
+
+CHANGES = {
+    "shifted logits": lambda s: expit(logit(s) + 2),
+    "another scale": lambda s: s / 100,
+    "the other class": lambda s: 1 - s,
+    "a constant": lambda s: np.full(len(s), 0.9),
+    "all ones": np.ones_like,
+    "noise": lambda s: np.random.default_rng(0).random(len(s)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_new_meaning_of_the_scores_alerts_and_is_not_corrected(change):
+    baseline, scores, _ = simulated(0.05, steps((0.05, 40_000)))
+    scores[10_000:] = CHANGES[change](scores[10_000:])
+
+    result = run(catalog(baseline), events(scores))
+
+    assert [alert.kind for alert in result.status[0].incidents] == ["other_drift"]
+    assert result.status[0].state == "unreliable"
+    assert result.status[0].expected == {}
+    assert np.abs(logit(result.timeline["applied_1"][-800:]) - logit(baseline.prior[1])).max() < 0.3
+    assert (np.abs(result.timeline["applied_1"] - 0.05) > 0.1).sum() <= 3
+
+
+@pytest.mark.parametrize("classes", [3, 10, 60])
+def test_other_drift_is_seen_with_any_number_of_classes(classes):
+    even = np.full(classes, 1 / classes)
+    baseline, scores, _ = simulated(even, steps((even, 15_000)), 3.5)
+    scores[5000:] = normalise(scores[5000:] ** 0.6 * np.linspace(1, 3, classes))
+
+    result = run(catalog(baseline), events(scores))
+
+    assert [alert.kind for alert in opened(result)] == ["other_drift"]
+    assert list(result.policies[-1].applied.values()) == pytest.approx(baseline.prior, rel=0.1)
+
+
+def test_other_drift_ends_and_a_later_shift_is_corrected():
+    baseline, scores, _ = simulated(0.1, steps((0.1, 60_000), (0.3, 40_000)))
+    scores[10_000:12_000] = 0.9
+
+    result = run(catalog(baseline), events(scores))
+
+    story = [(alert.kind, alert.status) for alert in result.alerts]
+    assert story == [
+        ("other_drift", "firing"),
+        ("other_drift", "resolved"),
+        ("prior_shift", "firing"),
+    ]
+    assert result.policies[-1].applied["1"] == pytest.approx(0.3, abs=0.03)
+
+
+def test_a_weak_model_says_so_and_is_left_alone():
+    baseline, scores, _ = simulated(0.1, steps((0.5, 100_000)), separation=0.25)
+
+    result = run(catalog(baseline), events(scores))
+
+    assert "too little about the class" in baseline.warnings[0]
+    assert (result.status[0].state, len(result.policies), result.alerts) == ("too_weak", 1, [])
+
+
+@pytest.mark.parametrize("unlabelled_rows", [0, 5000])
+def test_a_training_prior_serves_without_labels_and_still_refuses_nonsense(unlabelled_rows):
+    priors = steps((0.1, 10_000 + unlabelled_rows), (0.3, 10_000), (0.1, 10_000))
+    model = {"reference_prior": 0.1, "overconfidence": 1, "bias": 0.1}
+    scores, _ = simulate(priors, **model, rng=np.random.default_rng(0))
+    scores[-3000:] = 0.99
+    reference = Events(score=scores[:unlabelled_rows])
+
+    baseline = fit_baselines(reference, training_prior=0.1)["default"]
+    result = run(catalog(baseline), events(scores[unlabelled_rows:]))
+
+    assert "0.25 logits" in baseline.warnings[0]
+    assert [alert.kind for alert in opened(result)] == ["prior_shift", "other_drift"]
+    assert result.timeline["applied_1"][600] == pytest.approx(0.3, abs=0.04)
+    assert result.policies[-1].applied["1"] < 0.15
+
+
+@pytest.mark.parametrize(("change", "reliable"), [(lambda s: s, True), (CHANGES["noise"], False)])
+def test_a_whole_file_is_corrected_only_if_it_is_label_shift(change, reliable):
+    baseline, scores, _ = simulated(0.05, steps((0.2, 20_000)))
+    estimator = BatchEstimator(catalog(baseline))
+    estimator.add(events(change(scores)))
+
+    (found,) = estimator.finish()
+
+    assert (found.shifted, found.reliable, found.converged) == (True, reliable, True)
+    assert found.applied["1"] == pytest.approx(0.2 if reliable else 0.05, abs=0.02)
+    assert not reliable or found.low["1"] < 0.2 < found.high["1"]
+    assert not reliable or found.cross_check["1"] == pytest.approx(0.2, abs=0.03)
