@@ -36,7 +36,8 @@ _FORMAT = ("checkpoint", 1)
 _POLL_SECONDS = 0.1
 _CAUGHT_UP_BYTES = 256 << 10
 _LABEL_BLOCKS = 32
-_MOST_PENDING_BYTES = 32 << 20
+_PENDING_BYTES = 8 << 20
+"""Output that forces a commit, on top of twice the size of the state."""
 _WORK_PER_COMMIT = 5
 """A large state is committed less often: after this many times as long as its last commit took."""
 
@@ -101,7 +102,7 @@ class _Daemon:
         self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._updates: list[Update] = []
         self._answers: dict[str, Answer] = {}
-        self._dirty = True
+        self._dirty, self._stored = True, 0
         self._commit_at = self._tick_at = 0.0
 
     def configure(self, config: Config, catalog: Catalog) -> None:
@@ -124,7 +125,7 @@ class _Daemon:
             self._take_orders()
             busy = self._read()
             self._dirty |= services.outbox.changed
-            full = sum(map(len, self._lines.values())) > _MOST_PENDING_BYTES
+            full = sum(map(len, self._lines.values())) > _PENDING_BYTES + 2 * self._stored
             if self._dirty and (full or self._answers or time.monotonic() >= self._commit_at):
                 self._commit()
             if not self._dirty:
@@ -210,7 +211,7 @@ class _Daemon:
             self._services.publish(update)
         self._insist(self._store.flush)
         self._insist(lambda: self._mailbox.answer(self._answers))
-        self._updates, self._answers, self._dirty = [], {}, False
+        self._updates, self._answers, self._dirty, self._stored = [], {}, False, len(state)
         now = time.monotonic()
         self._commit_at = now + min(max(_WORK_PER_COMMIT * (now - started), _POLL_SECONDS), 10)
 
