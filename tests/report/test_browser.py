@@ -109,13 +109,13 @@ def test_the_live_page_follows_a_running_daemon(logs, tmp_path, visit):
         zoomed.drag_to(
             zoomed, source_position={"x": 99, "y": 9}, target_position={"x": 400, "y": 9}
         )
-        expect(tab.page.locator("#lost")).to_contain_text("Paused", timeout=PATIENCE)
+        expect(tab.page.get_by_text("Paused")).to_be_visible(timeout=PATIENCE)
         zoomed.dblclick()
         priorwatch("policy", "freeze", "--out", daemon.out)
         expect(tab.page.locator("dl")).to_contain_text("frozen by an operator", timeout=PATIENCE)
         assert tab.errors == []
         daemon.stop()
-        expect(tab.page.locator("#lost")).to_contain_text("not answering", timeout=PATIENCE)
+        expect(tab.page.get_by_text("is not answering")).to_be_visible(timeout=PATIENCE)
         assert set(tab.drawn()) == CHARTS
         tab.page.close()
         tab.errors = [error for error in tab.errors if "net::ERR_" not in error]

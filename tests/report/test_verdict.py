@@ -61,8 +61,8 @@ def test_the_charts_hold_the_timeline_and_the_incident(logs, tmp_path):
         (("--shape", "stable"), "No shift", "Nothing"),
         (("--shape", "burst", "--at", 8000), r"Class 1 rose .* and came back", "Nothing"),
         (
-            ("--shape", "daily", "--rate", 0.05, "--prior", 0.05, "--shifted-prior", 0.5),
-            "rhythm|Class 1",
+            ("--shape", "daily", "--rate", 0.093, "--prior", 0.05, "--shifted-prior", 0.5),
+            "usual rhythm",
             "corrected decisions",
         ),
         (("--separation", 0.1), "too weak", "labels"),
@@ -90,6 +90,9 @@ def test_shadow_mode_claims_no_saving(logs, tmp_path):
     assert report.answers["What to do"].startswith("Shadow mode applies nothing")
     assert "would have cost" in report.answers["What it costs"]
     assert not any(report.series("Saved against doing nothing", "priorwatch")["y"])
+    live, _ = replay(logs(), tmp_path, *COSTS)
+    outlooks = {each.answers["What it costs"].partition("From here")[2] for each in (report, live)}
+    assert len(outlooks) == 1 and "if corrected" in outlooks.pop()
     proposed, in_force = (report.series("Threshold", k)["y"] for k in ("Proposed now", "In force"))
     assert proposed[0] < min(in_force) == max(in_force)
 

@@ -166,7 +166,11 @@ def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
         yield label, new, f"{old} at the reference"
     if stream.binary and backtest.get("flagged_end") is not None:
         start = percent(backtest["flagged_start"])
-        yield "Flagged at the end", percent(backtest["flagged_end"]), f"{start} at the start"
+        yield (
+            "Flagged, last tenth of the log",
+            percent(backtest["flagged_end"]),
+            f"{start} in the first tenth",
+        )
     elif known and stream.binary and expected.get("expected_flagged") is not None:
         idle = percent(expected["unadjusted_flagged"])
         yield "Expected flagged", percent(expected["expected_flagged"]), f"{idle} doing nothing"

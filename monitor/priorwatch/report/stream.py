@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.outlook import Outlook
 from priorwatch.engine.rules import Draft, Rule, write_policies
 from priorwatch.report.trace import Columns, Trace
 from priorwatch.report.words import clip
@@ -109,6 +110,14 @@ class Stream:
         rules = self.backtest.get("overall") or self.backtest.get("rules")
         cost: float | None = rules[rule]["total_cost"] if rules else None
         return None if self.backtest.get("selective_labels") else cost
+
+    def proposed_cost(self) -> float:
+        """The cost of a row that is expected if shadow mode's proposal were applied."""
+        baseline, shares = self.model.baseline, self.status["policy"]["proposed"]["applied"]
+        estimate = np.array([list(self.status["estimate"].values())])
+        rule = np.ones(1), np.log([list(shares.values())] / baseline.prior), np.zeros(1, np.int64)
+        outlook = Outlook(baseline.sample, self.model.costs)
+        return float(outlook.columns(estimate, estimate, estimate, *rule)["expected_cost"][0])
 
     @cached_property
     def thresholds(self) -> tuple[float, float] | None:

@@ -61,7 +61,12 @@ class OverTime:
         # The first intervals span nearly everything, and would flatten the rest.
         settled = np.sort(high)[len(high) * 3 // 4]
         peak = float(np.nanmax([usual, settled, *estimate[len(high) // 50 :], *truth]))
-        note = "Estimated from the scores alone, with its 95% interval." * (size == "large")
+        note = "Estimated from the scores alone, with its 95% interval."
+        if self._stream.state == "too_weak":
+            note += " The model is too weak for it to be relied on."
+        elif any(alert["kind"] == "other_drift" for alert in self._stream.incidents):
+            note += " Do not rely on it during other drift."
+        note *= size == "large"
         heading = heading or f"Share of class {clip(name)}"
         return self._chart(heading, note, lines, "share", top=min(1.12 * peak, 1), size=size)
 

@@ -45,11 +45,14 @@ class Trace(NamedTuple):
         whole, points = streams < 0, min(max(self.room, 8), _POINTS)
         each = min(max(self.room // (4 * len(self.segments) + 1), 8), _SEGMENT_POINTS)
         # Stretches double, so a block that is dropped now could not be wanted later.
-        shifts = (((self.last - self.first) // most).bit_length() for most in (points, each))
-        stretch = rows.astype(np.int64) >> np.where(whole, *shifts)
-        order = np.argsort(streams, kind="stable")
-        kept = np.ones(len(rows), bool)
-        kept[order[:-1]] = (np.diff(stretch[order]) != 0) | (np.diff(streams[order]) != 0)
+        wide, own = (((self.last - self.first) // most).bit_length() for most in (points, each))
+        stretch, kept = rows.astype(np.int64, copy=False), np.ones(len(rows), bool)
+        if self.segments:
+            order = np.argsort(streams, kind="stable")
+            stretch = (stretch >> np.where(whole, wide, own))[order]
+            kept[order[:-1]] = (np.diff(stretch) != 0) | (np.diff(streams[order]) != 0)
+        else:
+            kept[:-1] = stretch[1:] >> wide != stretch[:-1] >> wide
         kept[np.flatnonzero(whole)[-min(_RECENT, points // 3) :]] = True
         return np.flatnonzero(kept)
 

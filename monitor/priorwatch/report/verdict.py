@@ -63,7 +63,7 @@ def badge(stream: Stream) -> tuple[str, Tone]:
         return _TROUBLES[trouble["kind"]][0], "bad"
     if stream.state == "stable" and stream.latest("prior_shift", "resolved"):
         return "Shift ended", "good"
-    return _BADGES[stream.state]
+    return ("Rhythm", "good") if _in_rhythm(stream) else _BADGES[stream.state]
 
 
 def subject(stream: Stream) -> Record | None:
@@ -105,6 +105,11 @@ def onset(alert: Record) -> str:
 def _trouble(stream: Stream) -> Record | None:
     alert = subject(stream)
     return alert if alert and alert["kind"] in _TROUBLES else None
+
+
+def _in_rhythm(stream: Stream) -> bool:
+    """A whole model that has shifted opens an incident, unless the shift repeats an earlier one."""
+    return (stream.state, stream.segment, subject(stream)) == ("shifted", None, None)
 
 
 def _find(stream: Stream) -> _Finding:
@@ -174,13 +179,16 @@ def _shifted(stream: Stream, seen: str) -> _Finding:
         changed += f" {capital(listing(moves))}."
     else:
         changed += " The scores still fit the reference's classes; only their mix has changed."
-    if alert := stream.latest("prior_shift", "firing"):
-        when = _since(alert)
-    elif (ended := stream.latest("prior_shift", "resolved")) and "rhythm" in ended["message"]:
-        when = f"{capital(ended['message'])}. It raises no alert."
-    else:
-        when = f"In the latest of {seen}. It has no alert of its own."
-    return _Finding(_move(first, before[first], after[first]), changed, when, _adjust(stream))
+    headline, advice = _move(first, before[first], after[first]), _adjust(stream)
+    if alert := subject(stream):
+        return _Finding(headline, changed, _since(alert), advice)
+    if _in_rhythm(stream):
+        when = "Now, as at this time of an earlier day or week. A rhythm raises no alert."
+        if not stream.model.limits.shadow:
+            advice = "Act on the corrected decisions; no fixed threshold follows a rhythm."
+        return _Finding(f"{headline}, in its usual rhythm", changed, when, advice)
+    when = f"In the latest of {seen}. It follows its model or a rhythm, so has no alert."
+    return _Finding(headline, changed, when, advice)
 
 
 def _adjust(stream: Stream) -> str:
@@ -248,9 +256,13 @@ def _costs(stream: Stream) -> list[str]:
     sentences = list(_paid(stream))
     usual, now = (stream.status["expected"].get(f"{k}_cost") for k in ("unadjusted", "expected"))
     if usual is not None and now is not None and stream.state in ("stable", "shifted"):
+        shadow = stream.model.limits.shadow and stream.state == "shifted"
+        now = stream.proposed_cost() if shadow else now
         old, new = number(1000 * usual, 3), number(1000 * now, 3)
         if stream.state == "shifted" and old != new:
-            sentences.append(f"From here, expect {new} per 1,000 rows, or {old} if ignored.")
+            sentences.append(
+                f"From here, expect a cost of {new} per 1,000 rows if corrected, and {old} if not."
+            )
         elif not sentences:
             sentences.append(f"Judged without labels, decisions cost about {new} per 1,000 rows.")
     if not sentences:

@@ -134,8 +134,8 @@ function legend({ series, spans = [] }) {
 
 function yRange(spec, least, most) {
   if (spec.top) return [0, spec.top];
-  const [low, high] = spec.float ? [least, most] : [Math.min(least, 0), Math.max(most, 0)];
-  const margin = 0.08 * (high - low) || 0.2 * Math.abs(high) || 1;
+  const [low, high] = spec.float && least < most ? [least, most] : [Math.min(least, 0), Math.max(most, 0)];
+  const margin = 0.08 * (high - low) || 1;
   return [low >= 0 ? Math.max(low - margin, 0) : low - margin, high + margin];
 }
 
