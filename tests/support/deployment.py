@@ -27,16 +27,18 @@ def scores_for(priors, seed=1, reference_prior=PRIOR):
     return simulate(priors, reference_prior=reference_prior, separation=2.4, rng=rng)
 
 
-def write_baseline(path, prior=PRIOR, rows=50_000, seed=0):
+def write_baseline(path, prior=PRIOR, rows=50_000, seed=0, *, labelled=True):
     """``prior`` is the positive class's share, or one share per class."""
     scores, labels = scores_for(np.repeat([prior], rows, axis=0), seed, prior)
-    label = Coded.of(list(map(str, labels)))
+    label = Coded.of(list(map(str, labels))) if labelled else None
     if scores.ndim == 1:
         events = Events(score=scores, label=label)
     else:
         names = list(map(str, range(len(prior))))
         events = Events(class_scores=scores, class_names=names, label=label)
-    Path(path).write_bytes(dump_baselines(fit_baselines(events)))
+        prior = dict(zip(names, prior, strict=True))
+    baselines = fit_baselines(events, training_prior=None if labelled else prior)
+    Path(path).write_bytes(dump_baselines(baselines))
     return path
 
 

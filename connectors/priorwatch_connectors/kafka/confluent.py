@@ -218,11 +218,19 @@ class _Consumer(Consumer):
 
 def _columns(partition: Any, run: list[Any]) -> Messages:
     columns: list[Any] = [
-        list(map(getter, run))
-        for getter in (Message.offset, Message.key, Message.value, Message.headers)
+        list(map(getter, run)) for getter in (Message.offset, Message.key, Message.value)
     ]
     timestamps = [stamp for _, stamp in map(Message.timestamp, run)]
-    return Messages(partition, columns[0], timestamps, *columns[1:])
+    return Messages(
+        partition, columns[0], timestamps, columns[1], columns[2], list(map(_headers, run))
+    )
+
+
+def _headers(message: Any) -> Any:
+    try:
+        return message.headers()
+    except (SystemError, UnicodeDecodeError):  # A name that is not UTF-8, which brokers let pass.
+        return None
 
 
 class _Producer(Producer):

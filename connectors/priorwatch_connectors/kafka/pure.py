@@ -117,7 +117,10 @@ class PureCluster(Cluster):
         try:
             self._admin = KafkaAdminClient(**self._options, request_timeout_ms=_REQUEST_MS)
         except errors.KafkaError:
-            raise Interrupted(f"cannot reach {connection.brokers}: {_log.cause}") from None
+            # The broker hangs up after refusing a login, and kafka-python may report only that.
+            refused = connection.sasl and "disconnected" in _log.cause
+            cause = _log.cause + ("; SASL authentication may have failed" if refused else "")
+            raise Interrupted(f"cannot reach {connection.brokers}: {cause}") from None
         except ValueError as error:
             raise ConnectorError(f"cannot use {connection.brokers}: {error}") from None
 

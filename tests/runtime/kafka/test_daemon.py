@@ -5,6 +5,7 @@ import signal
 
 import numpy as np
 import pytest
+import urllib3
 
 from tests.support.deployment import PRIOR, START_MS, predictions, scores_for, write_baseline
 from tests.support.kafka import until
@@ -68,7 +69,7 @@ def test_partitions_that_catch_up_unevenly_raise_no_incident(deploy):
 
 def test_a_thousand_classes_pass_through(deploy, tmp_path):
     prior = np.full(1000, 0.001)
-    app = deploy(write_baseline(tmp_path / "wide.json", prior, rows=5000))
+    app = deploy(write_baseline(tmp_path / "wide.json", prior, rows=2000, labelled=False))
     scores = scores_for(np.repeat([prior], 1500, axis=0), reference_prior=prior)[0]
     names = [f"p_{index}" for index in range(1000)]
     app.write(
@@ -153,6 +154,23 @@ def test_operators_are_told_whether_they_were_obeyed(deploy):
     shown = json.loads(app.run("policy", "show", "--json").stdout)
     assert shown["version"] > policy["version"]
     assert shown["applied"]["1"] == pytest.approx(PRIOR, abs=0.005)
+
+
+def test_every_worker_serves_the_policy_and_its_lag(deploy):
+    app = deploy(partitions=2)
+    app.write(predictions(shifted(40_000)))
+    workers = [app.start("--http", "0"), app.start("--http", "0")]
+    app.settle(40_000)
+    latest = app.records("policies")[-1]
+    assert latest["version"] > 0
+    for worker in workers:
+        url = app.logged(app.ready(worker), "serving")[0]["url"].rstrip("/")
+
+        def get(path, url=url):
+            return urllib3.request("GET", url + path).data.decode()
+
+        until(lambda: json.dumps(latest["raw_threshold"]) in get("/policy"))
+        until(lambda: 'priorwatch_lag{source="events"} 0.0' in get("/metrics"))
 
 
 def test_missing_topics_are_named_when_they_may_not_be_created(deploy, topic):

@@ -1,6 +1,8 @@
 """TLS, SASL and access rules, on a broker that enforces them."""
 
 import ipaddress
+import itertools
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -78,13 +80,13 @@ def allow(broker, user, rules):
 
 @pytest.fixture
 def secured(guarded, keys, topic, tmp_path, baseline, client):
-    def make(listener, secret=PASSWORD, **kafka):
+    def make(listener, **kafka):
         options = {"brokers": guarded.address_for(listener), "ca_file": str(keys / "broker.crt")}
         app = Deployment(
             guarded.address, topic, tmp_path, baseline, client=client, **options | kafka
         )
         name = "PRIORWATCH_KAFKA_PASSWORD" if "sasl" in kafka else "PRIORWATCH_KAFKA_KEY_PASSWORD"
-        app.environment[name] = secret
+        app.environment[name] = PASSWORD
         app.write([{"id": 1, "score": 0.5}])
         return app
 
@@ -122,16 +124,22 @@ def test_a_user_who_may_not_create_topics_is_told_which_are_missing(secured, gua
     assert f"{topic}.policies (partitions=1" in refused.stderr
 
 
-def test_a_wrong_password_is_named_but_not_shown(secured):
-    refused = secured("SASL_SSL", "wrong-horse", sasl="PLAIN", username="guest").run("run")
-    assert refused.returncode == 2
-    assert "authentication" in refused.stderr.splitlines()[-1].lower()
-    assert "horse" not in refused.stderr
-    assert "Traceback" not in refused.stderr
-
-
-def test_a_broker_that_is_not_trusted_is_refused(secured, keys):
-    stranger = str(keys / "client.crt")
-    refused = secured("SASL_SSL", sasl="PLAIN", username="guest", ca_file=stranger).run("run")
-    assert refused.returncode == 2
-    assert "certificate" in refused.stderr.splitlines()[-1].lower()
+def test_a_wrong_password_or_an_untrusted_broker_is_named_and_no_secret_shown(
+    guarded, keys, tmp_path, baseline
+):
+    """They are started together, since each keeps trying for ten seconds."""
+    with ExitStack() as stack:
+        attempts = []
+        causes = {"broker.crt": "authentication", "client.crt": "certificate"}
+        for client, trusted in itertools.product(["confluent", "kafka-python"], causes):
+            options = {"client": client, "ca_file": str(keys / trusted), "sasl": "PLAIN"}
+            options |= {"username": "guest", "brokers": guarded.address_for("SASL_SSL")}
+            app = Deployment(guarded.address, client + trusted, tmp_path, baseline, 0, **options)
+            app.environment["PRIORWATCH_KAFKA_PASSWORD"] = "wrong-horse"
+            attempts.append((stack.enter_context(app).start(), causes[trusted]))
+        for worker, cause in attempts:
+            assert worker.wait(120) == 2
+            said = worker.log.read_text()
+            assert cause in said.splitlines()[-1].lower()
+            assert "horse" not in said
+            assert "Traceback" not in said

@@ -1,5 +1,6 @@
 """A scorer's unscored messages, and how many of them it may take without outrunning the learner."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
@@ -55,7 +56,7 @@ class Intake:
         }
         self._max_lead = max_lead
         self._allowance = max(MIN_ALLOWANCE, max_lead // partitions)
-        self._events_per_message: float | None = None
+        self._events_per_message = 1.0
 
     def add(self, polled: list[Messages], now: float) -> None:
         """Buffer what was polled, and stop reading partitions that have piled up."""
@@ -119,13 +120,13 @@ class Intake:
         )
 
     def _room(self, lane: _Lane) -> int:
-        """In messages. Until some have been seen, they are taken to hold few events each."""
-        return max(0, -int((lane.ahead - self._allowance) // (self._events_per_message or 10)))
+        """In messages."""
+        return max(0, math.ceil((self._allowance - lane.ahead) / self._events_per_message))
 
     def offer(self) -> list[Messages]:
         """The next batch. A trickle of fresh events is never kept waiting for the learner."""
         fresh = sum(len(lane) for lane in self._lanes.values() if self._keeping_up(lane))
-        trickle = fresh * (self._events_per_message or 1) <= self._max_lead // 10
+        trickle = fresh * self._events_per_message <= self._max_lead // 10
         lanes = [lane for lane in self._lanes.values() if lane]
         batch = []
         for lane in lanes:
