@@ -72,6 +72,7 @@ def test_class_scores_come_back_as_they_were_given():
     listed, named = monitor.correct([0.5, 0.2, 0.3]), monitor.correct({2: 0.3, 0: 0.5, 1: 0.2})
     assert_allclose(listed.corrected, expected.corrected[0])
     assert named.corrected == pytest.approx(dict(enumerate(listed.corrected)))
+    assert monitor.correct(np.array([[0.5, 0.2, 0.3]])).decision == 2
     assert listed.decision == named.decision == 2
     for score in (0.5, [0.5, 0.5], [0.5, 0.5, 0.5], {0: 0.5, 1: 0.5}, {}):
         with pytest.raises(InputError):

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -159,6 +160,34 @@ def test_an_arrays_columns_are_in_sorted_order_unless_stated():
     assert (stated.decision == names[truth]).mean() > (live.argmax(axis=1) == truth).mean() + 0.02
 
 
+@pytest.mark.parametrize("names", [["1", "10", "9"], [2.5, 9.0, 10.5], [1, 9, 10]])
+def test_labels_sort_by_their_own_type_also_after_loading(names, tmp_path):
+    scores, labels = drawn(THREE, (THREE, 2000))
+    Monitor(scores, np.array(names)[labels]).save(tmp_path / "monitor")
+    decisions = Monitor.load(tmp_path / "monitor").update(np.eye(3)).decision
+    assert list(map(float, decisions)) == list(map(float, names))
+
+
+def test_masked_structured_and_generated_rows_are_read():
+    monitor = Monitor(REFERENCE)
+    for scores in (
+        np.ma.array([[0.1, 0.9], [0.2, 0.8]], mask=[[0, 0], [1, 1]]),
+        np.array([(0.9, 1), (np.nan, 0)], [("score", float), ("label", int)]),
+        ({"score": score} for score in (0.9, "\udc80")),
+    ):
+        assert monitor.update(scores).decision.tolist() == [1, None]
+
+
+def test_a_uuid_meets_its_label_given_as_text():
+    monitor, ids = Monitor(REFERENCE, late_labels=True), [uuid.uuid4() for _ in range(6000)]
+    twin = Monitor(REFERENCE, late_labels=True)
+    for each, known in ((monitor, ids), (twin, list(map(str, ids)))):
+        each.add_labels(list(map(str, ids)), STREAM["label"])
+        each.update(STREAM["score"], id=known)
+    assert monitor.status().labels == twin.status().labels != {}
+    assert monitor.policy() == twin.policy()
+
+
 def test_a_positive_class_that_sorts_first_stays_in_its_column():
     labels = np.array(["ok", "fraud"])[REFERENCE["label"]]
     both = np.column_stack([REFERENCE["score"], 1 - REFERENCE["score"]])
@@ -241,6 +270,8 @@ def test_a_pickled_monitor_goes_on_like_the_original():
         (lambda: Monitor(), "training-prior"),
         (lambda: Monitor("nowhere.csv"), "nowhere.csv"),
         (lambda: Monitor(REFERENCE["score"]), "no column 'label'"),
+        (lambda: Monitor(REFERENCE, "label"), "name a column by"),
+        (lambda: Monitor(REFERENCE).update(pl.LazyFrame(STREAM)), "collect"),
         (lambda: Monitor([], []), "no rows"),
         (lambda: Monitor(REFERENCE["score"], [0, 1]), "differ in length"),
         (lambda: Monitor(REFERENCE, limit={}), "did you mean limits"),

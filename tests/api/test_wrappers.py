@@ -123,6 +123,15 @@ def test_the_detector_can_take_its_reference_from_the_stream(later, alarms):
         RiverDetector().update(3.0)
 
 
+def test_the_detector_takes_a_stream_of_errors_as_rivers_own_do():
+    errors = np.random.default_rng(0).random(10_000) < np.repeat([0.1, 0.3], 5000)
+    detector, found = RiverDetector(), []
+    for row, error in enumerate(errors):
+        detector.update(error)
+        found += [row] * detector.drift_detected
+    assert len(found) == 1 and 5000 < found[0] < 6000
+
+
 @pytest.mark.parametrize(
     ("shares", "names"),
     [

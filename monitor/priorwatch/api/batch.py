@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from priorwatch.api.reader import Batch
 from priorwatch.api.results import Result
 from priorwatch.api.serving import score_reader
-from priorwatch.api.setup import configure, set_up, source_of
+from priorwatch.api.setup import HOLDS_LABELS, configure, set_up, source_of
 from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.scorer import score
@@ -53,8 +53,8 @@ def evaluate(
         chosen = EvaluateOptions.model_validate(options or {})
         if isinstance(log, str | os.PathLike):
             if label is not None:
-                raise InputError('a file holds its own labels; name them by input={"label": ...}')
+                raise InputError(HOLDS_LABELS)
             return measure([os.fspath(log)], config, chosen)
-        return measure(source_of(log, label, classes), config, chosen)
+        return measure(source_of(log, label, classes, config)[0], config, chosen)
     except (ValidationError, ConnectorError) as error:
         raise InputError(str(error)) from None

@@ -67,8 +67,8 @@ class _Route:
             events = widened(Events(score=np.array([frames.number(score)])), baseline)
         else:
             names, places = self._columns(score)
-            values = score.values() if isinstance(score, Mapping) else score
-            row = np.array([[frames.number(value) for value in values]])
+            given = score.values() if isinstance(score, Mapping) else np.ravel(score)
+            row = np.array([[frames.number(value) for value in given]])
             if row.size != len(names):
                 raise InputError(f"expected {len(names)} class scores, not {row.size}")
             events = Events(class_scores=row, class_names=names)

@@ -29,7 +29,8 @@ def number(value: Any) -> float:
 
 def is_single(value: object) -> bool:
     """Whether this is one value, rather than a column of them."""
-    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
+    flat = isinstance(value, str | bytes) or not isinstance(value, Iterable)
+    return flat or getattr(value, "ndim", 1) == 0
 
 
 def column(values: Any) -> pa.Array:
@@ -45,15 +46,19 @@ def column(values: Any) -> pa.Array:
     try:
         streamed = hasattr(values, "__arrow_c_stream__")
         array = pa.chunked_array(values) if streamed else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        array = to_array([_cell(value) for value in values])
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return to_array([_cell(value) for value in values])
+    if array.type == pa.uuid():  # The same id may come as text with its label.
+        return to_array([_cell(value) for value in array.to_pylist()])
     return plain_column(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
 
 
 def _cell(value: object) -> object:
     if isinstance(value := plain(value), float):
         return None if np.isnan(value) else value
-    return value if value is None or isinstance(value, int | str) else str(value)
+    if value is None or isinstance(value, int):
+        return value
+    return str(value).encode(errors="backslashreplace").decode()
 
 
 def spelt(labels: Any) -> list[str]:
@@ -63,6 +68,15 @@ def spelt(labels: Any) -> list[str]:
     (['1', '0'], ['true', 'false'])
     """
     return list(as_names(column(labels)).names)
+
+
+def sorted_labels(labels: Any) -> list[str]:
+    """The distinct labels in scikit-learn's order: that of their own type.
+
+    >>> sorted_labels([10, 9]), sorted_labels(["10", "9"])
+    (['9', '10'], ['10', '9'])
+    """
+    return spelt(column(labels).unique().sort())
 
 
 def is_records(data: Any) -> bool:
@@ -76,6 +90,8 @@ def is_table(data: Any) -> bool:
 
 
 def _names(frame: Any) -> Any:
+    if isinstance(frame, np.ndarray):
+        return frame.dtype.names
     # Asked of the class: a pandas frame would answer with a column of that name.
     return next(
         (getattr(frame, key) for key in ("column_names", "columns") if hasattr(type(frame), key)),
@@ -87,15 +103,13 @@ def score_columns(scores: Any) -> list[pa.Array] | pa.Array:
     """The one column of ``(n,)`` scores, or the K columns of ``(n, K)`` scores."""
     if is_single(scores):
         raise InputError("expected scores: an array, a list or a data frame")
-    if not hasattr(scores, "__len__"):
-        scores = list(scores)
     nested = isinstance(scores, list | tuple) and not all(map(is_single, scores[:1]))
     if not nested and getattr(scores, "ndim", 1) == 1:
         return column(scores)
-    table = np.asarray(scores, object if nested else None)
+    table = np.asanyarray(scores, object if nested else None)
     if table.ndim != 2 or not table.shape[1]:
         raise InputError("expected (n,) scores, or (n, K) scores with K in every row")
-    columns = [column(np.ascontiguousarray(each)) for each in table.T]
+    columns = [column(each) for each in table.T]
     return columns if len(columns) > 1 else columns[0]
 
 
@@ -104,6 +118,8 @@ def table_rows(table: Any, decoder: Decoder, extra: Mapping[str, Any]) -> Rows:
 
     A column that the decoder does not use is left unread, whatever it holds.
     """
+    if not hasattr(table, "__len__"):
+        raise InputError("expected a frame that holds its rows; collect a lazy one first")
     roots = {path.partition(".")[0] for path in decoder.paths}
     if is_records(table):
         if not all(isinstance(record, Mapping) for record in table):

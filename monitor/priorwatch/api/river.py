@@ -204,7 +204,7 @@ class RiverDetector(base.DriftDetector, base.Estimator):
         """Take the positive class's score. After any warm-up, a bad one is counted and left out."""
         self._drift_detected, self.alerts = False, ()
         if self.monitor:
-            self._held.append(x)
+            self._held.append(frames.number(x))
             if len(self._held) >= self.clock:
                 held, self._held = self._held, []
                 self.alerts = self.monitor.update(held).alerts

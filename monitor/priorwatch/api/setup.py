@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from priorwatch.api import frames
 from priorwatch.api.reader import class_order, named_rows
 from priorwatch.config import Config, load_config
-from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.classes import Classes
 from priorwatch.errors import InputError
@@ -21,6 +20,7 @@ from priorwatch_connectors.errors import ConnectorError
 
 Pathname: TypeAlias = str | os.PathLike[str]
 
+HOLDS_LABELS = 'give labels with an array or a frame; name a column by input={"label": NAME}'
 _SHORTCUTS = {
     "cost_fp": ("costs", "fp"),
     "cost_fn": ("costs", "fn"),
@@ -73,10 +73,13 @@ def set_up(reference: Any, label: Any, settings: Mapping[str, Any]) -> Setup:
     if isinstance(reference, str | os.PathLike):
         settings, reference = {**settings, "reference": reference}, None
     if reference is None and label is not None:
-        raise InputError("labels go with a reference that is an array or a data frame")
+        raise InputError(HOLDS_LABELS)
     config, classes = configure(settings)
     try:
-        fitted = None if reference is None else _fit(reference, label, config, classes)
+        fitted, prior = None, config.training_prior
+        if reference is not None:
+            source, classes = source_of(reference, label, classes, config)
+            fitted = fit_reference(config, read_reference(config, source, prior), prior)
         catalog = load_catalog(config, fitted=fitted)
     except ConnectorError as error:
         raise InputError(str(error)) from None
@@ -85,12 +88,17 @@ def set_up(reference: Any, label: Any, settings: Mapping[str, Any]) -> Setup:
     return Setup(config, catalog, classes)
 
 
-def source_of(data: Any, label: Any, classes: Sequence[str] | None) -> Source:
-    """Rows in memory, for which no baseline can say yet what an array's columns are."""
+def source_of(
+    data: Any, label: Any, classes: list[str] | None, config: Config
+) -> tuple[Source, list[str] | None]:
+    """Rows in memory, and the class of each column if they are an array of several."""
+    if isinstance(label, str):
+        raise InputError(HOLDS_LABELS)
+    data = list(data) if isinstance(data, Iterator) else data
     if not frames.is_table(data):
         data = frames.score_columns(data)
         if isinstance(data, list) and not classes:
-            classes = _classes_of(label, len(data))
+            classes = _classes_of(label, config.training_prior, len(data))
 
     def read(decoder: Decoder, needs: Collection[str]) -> Iterator[Chunk]:
         decoder, rows = named_rows(decoder, data, {"label": label}, classes or ())
@@ -98,25 +106,17 @@ def source_of(data: Any, label: Any, classes: Sequence[str] | None) -> Source:
             decoder = fit_decoder(decoder, rows, needs)
             yield Chunk("the data", rows, decode_rows(decoder, rows), decoder)
 
-    return read
+    return read, classes
 
 
-def _fit(
-    reference: Any, label: Any, config: Config, classes: Sequence[str] | None
-) -> dict[str, Baseline]:
-    prior = config.training_prior
-    if label is None and isinstance(prior, dict) and len(prior) > 1 and not classes:
-        classes = _classes_of(list(prior), len(prior))
-    events = read_reference(config, source_of(reference, label, classes), prior)
-    return fit_reference(config, events, prior)
-
-
-def _classes_of(label: Any, columns: int) -> Sequence[str]:
+def _classes_of(label: Any, prior: object, columns: int) -> list[str]:
     """The sorted labels if there is one for each column, else 0, 1, 2, ..."""
     numbers = [str(index) for index in range(columns)]
-    seen = [] if label is None else frames.spelt(label)
+    seen = [] if label is None else frames.sorted_labels(label)
+    if not seen and isinstance(prior, dict) and len(prior) > 1:
+        seen = list(class_order(Classes.infer([], list(prior)), None))
     if len(seen) == columns:
-        return class_order(Classes.infer(seen, seen), None)
+        return seen
     if not seen or {"0"} <= set(seen) <= set(numbers):
         return numbers
     raise InputError(
