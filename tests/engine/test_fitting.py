@@ -145,7 +145,8 @@ def test_damaged_and_newer_files_are_refused():
     ):
         with pytest.raises(InputError, match=cause):
             load_baselines(data)
-    with pytest.raises(InputError, match="damaged"):
-        Engine.restore(catalog(baseline), state[:-40])
+    for data in (state[:-40], state[:1000] + bytes([state[1000] ^ 1]) + state[1001:]):
+        with pytest.raises(InputError, match="damaged"):
+            Engine.restore(catalog(baseline), data)
     with pytest.raises(InputError, match="damaged"):
         replace(baseline, segments=("added",))

@@ -1,5 +1,6 @@
 """How baselines, snapshots and summaries become bytes: versioned data, never a pickle."""
 
+import zlib
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,6 +24,7 @@ class _Envelope(msgspec.Struct):
     format: str
     version: int
     content: msgspec.Raw
+    crc32: int | None = None
 
 
 def _from_array(array: np.ndarray[Any, Any]) -> _Array:
@@ -47,11 +49,13 @@ def _to_array(kind: type, stored: object) -> object:
 
 
 def pack(kind: str, version: int, content: object, *, text: bool = False) -> bytes:
-    """Encode as MessagePack, or as JSON if ``text``."""
+    """Encode as MessagePack with a checksum, or as JSON if ``text``."""
     envelope = {"format": f"priorwatch {kind}", "version": version, "content": content}
     if text:
         return msgspec.json.encode(envelope, enc_hook=_from_array_readably) + b"\n"
-    return msgspec.msgpack.encode(envelope, enc_hook=_from_array)
+    packed = msgspec.msgpack.encode(content, enc_hook=_from_array)
+    checked = {"content": msgspec.Raw(packed), "crc32": zlib.crc32(packed)}
+    return msgspec.msgpack.encode(envelope | checked)
 
 
 def unpack(kind: str, version: int, data: bytes, shape: type[T], *, text: bool = False) -> T:
@@ -66,6 +70,8 @@ def unpack(kind: str, version: int, data: bytes, shape: type[T], *, text: bool =
                 f"the {kind} has format version {envelope.version}, but this release reads "
                 f"version {version}; upgrade priorwatch"
             )
+        if not text and envelope.crc32 != zlib.crc32(envelope.content):
+            raise InputError(f"the {kind} is damaged: its checksum does not match")
         return decode(envelope.content, type=shape, dec_hook=_to_array)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise InputError(f"not a priorwatch {kind}, or a damaged one: {error}") from None
