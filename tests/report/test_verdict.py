@@ -163,6 +163,14 @@ def test_fit_reports_beside_the_baseline_and_replaces_only_its_own_report(logs, 
     assert (tmp_path / "report.html").read_text() == "my notes"
 
 
+def test_a_baseline_from_a_training_prior_is_not_graded(logs, tmp_path):
+    unlabelled = altered(logs(), tmp_path, drop=["label"])
+    priorwatch("fit", unlabelled, "--training-prior", 0.02, "--out", tmp_path / "baseline.json")
+    report = Report(tmp_path / "report.html")
+    assert "No labels were given" in report.answers["Calibration"]
+    assert "ROC curve" not in report.charts
+
+
 def test_evaluate_reports_the_figures_that_it_prints_as_json(logs, tmp_path):
     run = priorwatch("evaluate", logs() / "stream.parquet", "--json", "--out", tmp_path)
     figures, report = json.loads(run.out), Report(tmp_path / "report.html")

@@ -23,7 +23,7 @@ from priorwatch.report.words import capital, clip, count, number, percent, thres
 
 Facts = Mapping[str, Any]
 
-_MOST_FIGURES = 120
+_MOST_FIGURES = 80
 _SHARES = ("accuracy", "precision", "recall", "flagged", "expected_precision", "expected_recall")
 _LEADING = {
     "precision": "of what is flagged, how much is right",

@@ -69,8 +69,10 @@ def reference_page(
     parts: list[Part] = []
     for name in names[:MOST_MODELS]:
         baseline = baselines[name]
-        found = detectability(baseline, settings)
+        found = detectability(baseline, settings) if baseline.rows else []
         verdict, body = _judge(name, baseline, found), _model(baseline, found, settings)
+        if len(names) > 1:
+            verdict = verdict._replace(headline=f"Model {clip(name)}: {verdict.headline}")
         if parts:
             summary = el("b", clip(name)), pill(verdict.badge, verdict.tone)
             parts.append(fold(name, summary, opening(verdict, heading="h2"), body))
@@ -127,6 +129,7 @@ def _judge(name: str, baseline: Baseline, found: Sequence[Detectable]) -> Verdic
         headline = (
             f"Only {len(able):,} of {len(found):,} classes would show a doubling of their odds"
         )
+        answers["What to do"] += " More labelled rows would make it keener."
         return Verdict("Limited", "shift", headline, answers)
     rows = about(typical.rows_to_double or 0)
     headline = f"If the odds of {subject} double, an alert follows in about {rows} rows"
@@ -142,7 +145,8 @@ def _model(
     note = f"With the median delay, at one false alarm per {settings.false_alarms:,} rows."
     left_out = rest(len(found), MOST_CLASSES, "class", ", all commoner")
     content = table(head, detection_rows(found), left_out)
-    yield section("What it can detect", card("Smallest shifts that alert", note, content))
+    if found:
+        yield section("What it can detect", card("Smallest shifts that alert", note, content))
     curves = scores.reference_charts(baseline)
     yield section("The scores", scores.class_scores(baseline), next(curves, None), columns=2)
     yield grid(curves, columns=3)
