@@ -21,6 +21,7 @@ from priorwatch_connectors.kafka import Consumer, Producer
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 0.25
+_REPEAT_SECONDS = 2.0
 _EAGER_SECONDS = 0.005
 """Without transactions an event is readable once sent, so batches wait only this long to fill."""
 
@@ -49,13 +50,12 @@ class _Scorer:
         self._consumer, self._producer = consumer, producer
         self._interval = worker.settings.commit_interval.total_seconds()
         self._score_at = self._commit_at = 0.0
-        self._corrector = self._configure()
+        self._configure()
         self._begin_term()
 
-    def _configure(self) -> Corrector:
+    def _configure(self) -> None:
         self._corrector = Corrector(self._worker)
         self._adopt(fresh_only=False)
-        return self._corrector
 
     def _adopt(self, *, fresh_only: bool) -> None:
         for policy in self._bulletin.policies(fresh_only=fresh_only):
@@ -68,6 +68,7 @@ class _Scorer:
         self._intake = Intake(self._consumer, worker.settings.max_lead, partitions)
         self._scored: list[Scoring] = []
         self._offsets: dict[int, int] = {}
+        """Sent with every commit, even unchanged, since they are what fences a stalled member."""
         self._progress: wire.Progress | None = None
         self._told: list[wire.Mark] = []
         self._answered: str | None = None
@@ -131,7 +132,9 @@ class _Scorer:
             and progress.question != self._answered
             and any(mark.partition in progress.waiting for mark in marks)
         )
-        if not (self._scored or asked or marks != self._told):
+        # Without transactions, a member that was replaced can leave a stale mark after ours.
+        stuck = not self._intake.empty and now > self._commit_at + _REPEAT_SECONDS
+        if not (self._scored or asked or stuck or marks != self._told):
             return
         worker = self._worker
         summaries = [summary for each in self._scored for summary in each.summaries]
@@ -140,7 +143,7 @@ class _Scorer:
         self._producer.commit(self._consumer, self._offsets)
         for scoring in self._scored:
             worker.services.scored(scoring.parts, scoring.rejects)
-        self._scored, self._offsets, self._told = [], {}, marks
+        self._scored, self._told = [], marks
         self._answered = progress.question if progress else None
         self._commit_at = now + self._interval
 
