@@ -1,0 +1,63 @@
+"""The daemons and the policy client. Linux only."""
+
+import re
+import sys
+import time
+
+import numpy as np
+
+import priorwatch
+from benchmarks.speed import daemon
+from benchmarks.speed.library import cost, logistic_call
+from benchmarks.speed.measuring import PEERS, Row
+from tests.support.broker import Broker
+from tests.support.deployment import PRIOR, predictions, scores_for, write_baseline
+from tests.support.following import Following
+
+EVENTS = 1_000_000
+IDLE_SECONDS = 10
+
+
+def follow(bench):
+    """The followed-file daemon on a backlog, without its start-up, and then at rest."""
+    lines = list(predictions(scores_for(np.repeat([PRIOR, 0.06], EVENTS // 2), bench.seed + 1)[0]))
+    with Following(bench.folder / "follow", write_baseline(bench.folder / "follow.json")) as app:
+        process, spent, sent = app.start().process, [], 0
+        for events in (lines[:10_000], lines[10_000:]):
+            app.write(events)
+            sent += len(events)
+            while (app.metric("events_total") or 0) < sent:
+                assert process.poll() is None, app.log.read_text()
+                time.sleep(0.5)
+            spent.append(daemon.cpu_seconds(process))
+        time.sleep(3)
+        before = daemon.cpu_seconds(process)
+        time.sleep(IDLE_SECONDS)
+        idle = 100 * (daemon.cpu_seconds(process) - before) / IDLE_SECONDS
+    theirs = float(bench.run(sys.executable, PEERS, "json_adwin", app.path).printed) / EVENTS
+    ours = (spent[1] - spent[0]) / len(events)
+    yield Row("`run --follow`, an event", 1e6 * ours, "µs", "json and ADWIN", 1e6 * theirs)
+    yield Row("`run --follow`, idle", idle, "% of a core", most=2)
+
+
+def client(bench):
+    """The policy client, with a real broker."""
+    scores = scores_for(np.full(20_000, PRIOR))[0]
+    baseline, beside = write_baseline(bench.folder / "client.json"), logistic_call()
+    with (
+        Broker() as broker,
+        priorwatch.PolicyClient(baseline, brokers=broker.address, topic="scores", wait=1) as ours,
+    ):
+        one = cost(ours.correct, scores.tolist())
+        many = cost(ours.correct_many, np.split(scores, 20), 1000)
+    yield Row("`PolicyClient.correct`", one, "µs", *beside, 0.1)
+    yield Row("`PolicyClient.correct_many`, a row of 1,000", many, "µs")
+
+
+def kafka(bench):
+    """The Kafka daemon, with a real broker."""
+    with Broker() as broker:
+        rows = daemon.measure(daemon.Bench(broker.address, bench.folder), bench.peers)
+        for work, ours, beside, theirs, target in rows:
+            most = re.search(r"[\d.]+", target)
+            yield Row(f"Kafka: {work}", ours, "", beside, theirs or None, most and float(most[0]))
