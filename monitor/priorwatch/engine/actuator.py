@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Bools, Floats
-from priorwatch.engine.blocks import Blocks
+from priorwatch.engine.blocks import Blocks, block_likelihood
 from priorwatch.engine.kernel import kernel
 from priorwatch.engine.misfit import Fit
 from priorwatch.engine.tracker import Track
@@ -83,7 +83,7 @@ def _aim(
     estimates, variances, _ = track
     misfits, levels = fit
     priors, trusts, drifted = out
-    scores, starts, streams = blocks.scores, blocks.starts, blocks.stream
+    starts, streams = blocks.starts, blocks.stream
     classes = reference.shape[1]
     caution = _CAUTION if classes > 2 else 0.0
     for b in range(len(streams)):
@@ -115,12 +115,10 @@ def _aim(
                 moved |= aimed[0, k] != reference[0, k]
                 priors[b, k] *= aimed[0, k] / reference[0, k]
                 total += priors[b, k]
-            likelihood = 1.0
-            for r in range(starts[b], starts[b + 1] if moved else 0):
-                density = 0.0
-                for k in range(classes):
-                    density += scores[r, k] * priors[b, k] / reference[s, k]
-                likelihood *= density / total
+            rows = starts[b + 1] - starts[b]
+            likelihood = (
+                block_likelihood(blocks, b, priors[b], reference[s]) / total**rows if moved else 1.0
+            )
             dissent = min(max(scalars[s, _DISSENT] - np.log(likelihood), -4.0), 10.0)
             scalars[s, _DISSENT] = dissent if moved else 0.0
             share = 1 / (1 + np.exp(dissent - 3))

@@ -76,6 +76,18 @@ class Buffers(NamedTuple):
 
 
 @kernel
+def block_likelihood(blocks: Blocks, b: int, prior: Floats, reference: Floats) -> float:
+    """The likelihood ratio of ``prior`` to ``reference`` on one block."""
+    product = 1.0
+    for r in range(blocks.starts[b], blocks.starts[b + 1]):
+        density = 0.0
+        for k in range(len(prior)):
+            density += blocks.scores[r, k] * prior[k] / reference[k]
+        product *= density
+    return product
+
+
+@kernel
 def _median(a: int, b: int, c: int, d: int, e: int) -> int:
     low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
     return max(min(low, high), min(max(low, high), e))

@@ -10,9 +10,10 @@ from priorwatch.engine.actuator import LEAST_TRUST, Actuator, Aims
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.blocks import Blocks, Buffers
 from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.detector import QUIET, SHIFTED, Detector, Verdicts
+from priorwatch.engine.detector import Detector, Levels
 from priorwatch.engine.guard import build_guard
 from priorwatch.engine.misfit import Expectation, Fit, Misfit
+from priorwatch.engine.phases import QUIET, SHIFTED, Phases, Verdicts
 from priorwatch.engine.tracker import Tracker
 from priorwatch.stats.intervals import clarity_at, prior_interval, reference_error
 
@@ -26,6 +27,7 @@ class Findings(NamedTuple):
     estimate: Floats
     low: Floats
     high: Floats
+    levels: Levels
     verdicts: Verdicts
     fit: Fit
     aims: Aims
@@ -41,6 +43,7 @@ class Stages(Struct):
     buffers: Buffers
     tracker: Tracker
     detector: Detector
+    phases: Phases
     misfit: Misfit
     actuator: Actuator
 
@@ -62,6 +65,7 @@ class Evidence:
             Buffers.empty(len(reference), len(baseline.classes), row),
             Tracker.at(reference),
             Detector.at(reference, self._guard, row),
+            Phases.at(reference),
             Misfit.at(baseline),
             Actuator.at(reference),
         )
@@ -72,7 +76,8 @@ class Evidence:
         reference = baseline.profiles.prior
         track = stages.tracker.follow(blocks, reference, baseline.clarity)
         estimate, variance = track.estimate, track.variance + track.lag
-        verdicts = stages.detector.test(blocks, estimate, reference, guard)
+        levels = stages.detector.test(blocks, estimate, reference, guard)
+        verdicts = stages.phases.judge(blocks, levels, estimate, reference, guard.min_change)
         acting = (verdicts.phase != QUIET) & (not baseline.too_weak)
         fit = stages.misfit.check(blocks, estimate, acting, reference, self._expected)
         aims = stages.actuator.aim(blocks, track, acting, fit, reference, self._clarity, guard.blur)
@@ -86,6 +91,7 @@ class Evidence:
             estimate,
             low,
             high,
+            levels,
             verdicts,
             fit,
             aims,

@@ -1,9 +1,9 @@
 """Compiling the learner's recursions.
 
 Each stage of the learner is one kernel that walks a batch of blocks in order, and keeps its state
-in arrays whose first axis is the stream. A kernel calls only kernels of its own module, because
-Numba's cache does not notice edits to other files. It holds no inner function: inlining one makes
-Numba drop stores to arrays that were unpacked from a tuple.
+in arrays whose first axis is the stream. Two cautions for whoever edits one. Numba's cache notices
+edits only to a kernel's own file, so clear ``__pycache__`` after changing what others import. And a
+kernel holds no inner function: inlining one makes Numba drop stores to arrays from a tuple.
 """
 
 from collections.abc import Callable

@@ -14,12 +14,16 @@ from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.kernel import kernel
 
 CANDIDATES = ("guarded", "none", "half", "full", "slow_recalibration", "fast_recalibration")
+_OF_FULL = np.array([0.0, 0.0, 0.5, 1.0, 0.0, 0.0])
+_OF_GUARDED = np.array([1.0, 0.0, 0.0, 0.0, 1.0, 1.0])
+"""How much of the estimated shift, and of the guarded one, each candidate applies."""
 _TRUST = np.array([0.85, 0.02, 0.02, 0.02, 0.07, 0.02])
 """Each candidate's weight before any label."""
 _JUDGING = 400.0
-_LEARNING = np.array([2000.0, 250.0])
 _AUDITING = 2000.0
 """Half-lives, in labels."""
+_FADES = np.log(2) / np.array([2000.0, 250.0])
+"""What the slow and the fast recalibration forget at each label."""
 _STIFFNESS = 2.0
 """The precision with which recalibration is drawn back to none."""
 _LEAST_POWER = 0.02
@@ -145,6 +149,112 @@ def _predict(
 
 
 @kernel
+def _judge(
+    losses: Floats, logs: Floats, label: int, then: Floats, reference: Floats, work: Floats
+) -> float:
+    """Charge each candidate for one label, and return the guarded one's excess squared error."""
+    shares, nothing, excess = work[0], work[2], 0.0
+    for c in range(len(CANDIDATES)):
+        fit = nothing if c < 4 else then[c - 2]
+        _predict(logs, then, _OF_FULL[c], _OF_GUARDED[c], fit, reference, shares)
+        losses[c] = losses[c] * (1 - np.log(2.0) / _JUDGING) - np.log(max(shares[label], 1e-6))
+        for k in range(len(logs) if c == 0 else 0):
+            excess += 2 * shares[k] * (shares[k] - (k == label))
+    return excess
+
+
+@kernel
+def _learn(
+    fit: Floats, information: Floats, fade: float, logs: Floats, label: int, shares: Floats
+) -> None:
+    """One step of Newton's method, given the fit's own posterior. Overwrites ``shares``.
+
+    With two classes the first one's bias stays at zero.
+    """
+    classes = len(logs)
+    first, mean, variance, taken = 0 if classes > 2 else 1, 0.0, 0.0, 0.0
+    for k in range(classes):
+        mean += shares[k] * logs[k]
+    pull = mean - logs[label] + fade * _STIFFNESS * fit[classes]
+    for k in range(classes):
+        share, centred = shares[k], logs[k] - mean
+        variance += share * centred**2
+        information[k] += share * (1 - share) + fade * (_STIFFNESS - information[k])
+        information[classes + k] += share * centred - fade * information[classes + k]
+        shares[k] = share - (k == label) + fade * _STIFFNESS * fit[k]
+        lean = information[classes + k] / information[k] if k >= first else 0.0
+        pull -= lean * shares[k]
+        taken += lean * information[classes + k]
+    information[-1] = corner = information[-1] + variance + fade * (_STIFFNESS - information[-1])
+    step = min(max(pull / max(corner - taken, 0.05 * corner), -0.1), 0.1)
+    step = min(step, fit[classes] + 1 - _LEAST_POWER)
+    fit[classes] -= step
+    for k in range(first, classes):
+        fit[k] -= (shares[k] - information[classes + k] * step) / information[k]
+
+
+@kernel
+def _tally(state: Recalibrator, slot: int, cell: int, label: int, reference: Floats) -> None:
+    """Set one label beside the rows, and the estimate, of its time."""
+    cells, audit, keep, rows = state.cells, state.audit, 1 - np.log(2.0) / _AUDITING, 0.0
+    for c in range(cells.shape[1]):
+        rows += state.past_cells[slot, c]
+    for c in range(cells.shape[1] if rows else 0):
+        cells[0, c] = cells[0, c] * keep + (c == cell)
+        cells[1, c] = cells[1, c] * keep + state.past_cells[slot, c] / rows
+    for k in range(len(reference)):
+        audit[0, k] = audit[0, k] * keep + (k == label)
+        audit[1, k] = audit[1, k] * keep + reference[k] * np.exp(state.past[slot, 0, k])
+
+
+@kernel
+def _kind(cells: Floats, audit: Floats, reference: Floats, last: int) -> int:
+    """Labels that do not fall where the rows of their time fell are no random sample."""
+    count = divergence = 0.0
+    for c in range(cells.shape[1]):
+        count += cells[0, c]
+        divergence += cells[0, c] * np.log((cells[0, c] + 1e-9) / (cells[1, c] + 0.1))
+    if count < _LEAST_LABELS:
+        return FEW
+    for k in range(len(reference)):
+        if audit[0, k] > 0.9 * count and max(audit[1, k] / count, reference[k]) < 0.5:
+            return ONE_SIDED
+    allowed = max(cells.shape[1] + 10, 0.01 * count) * (0.5 if last == SELECTIVE else 1.0)
+    return SELECTIVE if divergence > allowed else RANDOM
+
+
+@kernel
+def _blend(
+    state: Recalibrator,
+    full: Floats,
+    guarded: Floats,
+    reference: Floats,
+    weights: Floats,
+    prior: Floats,
+) -> float:
+    """Write the weighted candidates' prior, and return their power."""
+    losses, fits, least = state.losses, state.fits, state.losses[0]
+    total = of_full = of_guarded = 0.0
+    for c in range(len(CANDIDATES)):
+        least = min(least, losses[c])
+    for c in range(len(CANDIDATES)):
+        losses[c] = min(losses[c] - least, 20.0)
+        weights[c] = _TRUST[c] * np.exp(-losses[c])
+        total += weights[c]
+    for c in range(len(CANDIDATES)):
+        of_full += weights[c] / total * _OF_FULL[c]
+        of_guarded += weights[c] / total * _OF_GUARDED[c]
+    slow, fast, total = weights[4] / total, weights[5] / total, 0.0
+    for k in range(len(prior)):
+        shift = of_full * full[k] + of_guarded * guarded[k] + slow * fits[0, k] + fast * fits[1, k]
+        prior[k] = reference[k] * np.exp(min(max(shift, -30.0), 30.0))
+        total += prior[k]
+    for k in range(len(prior)):
+        prior[k] /= total
+    return float(1 + slow * fits[0, -1] + fast * fits[1, -1])
+
+
+@kernel
 def _steer(
     state: Recalibrator,
     blocks: Blocks,
@@ -155,140 +265,45 @@ def _steer(
     work: Floats,
     out: Steering,
 ) -> None:
-    fits, information, losses, past, past_cells, past_marks, cells, audit, counters = state
-    logs, label_cells, labels, label_rows, label_times, due = new
-    priors, powers, kinds, excess = out
-    classes, slots, size = reference.shape[1], len(past), cells.shape[1]
-    shares, weights = 0, 1
-
-    nothing, i, slot = work[2], 0, 0
+    fits, past, marks, counters = state.fits, state.past, state.past_marks, state.counters
+    whole, i, slot = reference[0], 0, 0
     for b in range(len(blocks.stream)):
-        s, last = blocks.stream[b], counters[_USED] - 1
+        s, last, first = blocks.stream[b], counters[_USED] - 1, i
         for r in range(blocks.starts[b], blocks.starts[b + 1] if s == 0 else 0):
-            past_cells[last, blocks.cells[r]] += 1
-        first_label = i
-        while i < len(due) and due[i] == b:
-            column, mark = (0, label_rows[i]) if label_rows[i] >= 0 else (1, label_times[i])
+            state.past_cells[last, blocks.cells[r]] += 1
+        while i < len(new.block) and new.block[i] == b:
+            column, mark = (0, new.row[i]) if new.row[i] >= 0 else (1, new.ts[i])
             slot = min(slot, last)
-            while slot < last and past_marks[slot + 1, column] <= mark:
+            while slot < last and marks[slot + 1, column] <= mark:
                 slot += 1
-            while slot >= 0 and past_marks[slot, column] > mark:
+            while slot > 0 and marks[slot, column] > mark:
                 slot -= 1
-            age = blocks.row[b] - past_marks[max(slot, 0), 0]
-            counters[_REACH] = max(counters[_REACH], age)
-            if slot < 0:
-                counters[_TOO_LATE] += 1
-                excess[i], slot, i = np.nan, 0, i + 1
-                continue
-            counters[_LABELLED] += 1
-
-            for c in range(len(CANDIDATES)):
-                fit = nothing if c < 4 else past[slot, c - 2]
-                of_full = 0.5 if c == 2 else 1.0 if c == 3 else 0.0
-                of_guarded = 1.0 if c == 0 or c >= 4 else 0.0
-                _predict(logs[i], past[slot], of_full, of_guarded, fit, reference[0], work[shares])
-                right = max(work[shares, labels[i]], 1e-6)
-                losses[c] = losses[c] * (1 - np.log(2.0) / _JUDGING) - np.log(right)
-                if c == 0:
-                    excess[i] = -2 * work[shares, labels[i]]
-                    for k in range(classes):
-                        excess[i] += 2 * work[shares, k] ** 2
-
-            # One step of Newton's method for each fit, on a precision that is diagonal but for
-            # the power's row and column. With two classes the first one's bias stays at zero.
-            for f in range(2):
-                _predict(logs[i], past[slot], 0.0, 1.0, fits[f], reference[0], work[shares])
-                fade, mean, variance = np.log(2.0) / _LEARNING[f], 0.0, 0.0
-                for k in range(classes):
-                    mean += work[shares, k] * logs[i, k]
-                pull = mean - logs[i, labels[i]] + fade * _STIFFNESS * fits[f, classes]
-                taken = 0.0
-                for k in range(classes):
-                    share, centred = work[shares, k], logs[i, k] - mean
-                    variance += share * centred**2
-                    information[f, k] += share * (1 - share) + fade * (
-                        _STIFFNESS - information[f, k]
-                    )
-                    information[f, classes + k] += (
-                        share * centred - fade * information[f, classes + k]
-                    )
-                    work[shares, k] = share - (k == labels[i]) + fade * _STIFFNESS * fits[f, k]
-                    if k or classes > 2:
-                        lean = information[f, classes + k] / information[f, k]
-                        pull -= lean * work[shares, k]
-                        taken += lean * information[f, classes + k]
-                corner = information[f, -1] + variance + fade * (_STIFFNESS - information[f, -1])
-                information[f, -1] = corner
-                step = min(max(pull / max(corner - taken, 0.05 * corner), -0.1), 0.1)
-                step = min(step, fits[f, classes] + 1 - _LEAST_POWER)
-                fits[f, classes] -= step
-                for k in range(0 if classes > 2 else 1, classes):
-                    fits[f, k] -= (
-                        work[shares, k] - information[f, classes + k] * step
-                    ) / information[f, k]
-
-            keep, rows = 1 - np.log(2.0) / _AUDITING, 0.0
-            for c in range(size):
-                rows += past_cells[slot, c]
-            for c in range(size if rows else 0):
-                cells[0, c] = cells[0, c] * keep + (c == label_cells[i])
-                cells[1, c] = cells[1, c] * keep + past_cells[slot, c] / rows
-            for k in range(classes):
-                audit[0, k] = audit[0, k] * keep + (k == labels[i])
-                audit[1, k] = audit[1, k] * keep + reference[0, k] * np.exp(past[slot, 0, k])
+            counters[_REACH] = max(counters[_REACH], blocks.row[b] - marks[slot, 0])
+            logs, label, known = new.logs[i], new.labels[i], marks[slot, column] <= mark
+            counters[_LABELLED if known else _TOO_LATE] += 1
+            out.excess[i] = np.nan
+            if known:
+                out.excess[i] = _judge(state.losses, logs, label, past[slot], whole, work)
+                for f in range(2):
+                    _predict(logs, past[slot], 0.0, 1.0, fits[f], whole, work[0])
+                    _learn(fits[f], state.information[f], _FADES[f], logs, label, work[0])
+                _tally(state, slot, new.cells[i], label, whole)
             i += 1
+        if i > first:
+            counters[_KIND] = _kind(state.cells, state.audit, whole, counters[_KIND])
+        power = _blend(state, full[b], guarded[b], reference[s], work[1], out.prior[b])
+        out.kind[b], out.power[b] = counters[_KIND], power if counters[_KIND] == RANDOM else 1.0
 
-        if i > first_label:
-            # Labels that do not fall where the rows of their time fell are no random sample.
-            count = divergence = 0.0
-            for c in range(size):
-                count += cells[0, c]
-                divergence += cells[0, c] * np.log((cells[0, c] + 1e-9) / (cells[1, c] + 0.1))
-            strictness = 0.5 if counters[_KIND] == SELECTIVE else 1.0
-            selective = divergence > strictness * max(size + 10, 0.01 * count)
-            kind = SELECTIVE if selective else RANDOM
-            for k in range(classes):
-                if audit[0, k] > 0.9 * count and max(audit[1, k] / count, reference[0, k]) < 0.5:
-                    kind = ONE_SIDED
-            counters[_KIND] = FEW if count < _LEAST_LABELS else kind
-            least = losses[0]
-            for c in range(len(CANDIDATES)):
-                least = min(least, losses[c])
-            for c in range(len(CANDIDATES)):
-                losses[c] = min(losses[c] - least, 20.0)
-
-        total = 0.0
-        for c in range(len(CANDIDATES)):
-            work[weights, c] = _TRUST[c] * np.exp(-losses[c])
-            total += work[weights, c]
-        slow, fast = work[weights, 4] / total, work[weights, 5] / total
-        of_guarded = work[weights, 0] / total + slow + fast
-        of_full = (work[weights, 2] / 2 + work[weights, 3]) / total
-        total = 0.0
-        for k in range(classes):
-            shift = (
-                of_full * full[b, k]
-                + of_guarded * guarded[b, k]
-                + slow * fits[0, k]
-                + fast * fits[1, k]
-            )
-            priors[b, k] = reference[s, k] * np.exp(min(max(shift, -30.0), 30.0))
-            total += priors[b, k]
-        for k in range(classes):
-            priors[b, k] /= total
-        kinds[b] = counters[_KIND]
-        powers[b] = 1 + (slow * fits[0, classes] + fast * fits[1, classes]) * (kinds[b] == RANDOM)
-
-        if s == 0 and blocks.row[b] - past_marks[last, 0] >= counters[_SPACING]:
-            if last + 1 == slots:
-                last = _make_room(past, past_cells, past_marks, counters) - 1
+        if s == 0 and blocks.row[b] - marks[last, 0] >= counters[_SPACING]:
+            if last + 1 == len(past):
+                last = _make_room(past, state.past_cells, marks, counters) - 1
             counters[_USED] = last + 2
-            past_marks[last + 1, 0], past_marks[last + 1, 1] = blocks.row[b], blocks.clock[b]
-            for c in range(size):
-                past_cells[last + 1, c] = 0.0
-            for k in range(classes + 1):
+            marks[last + 1, 0], marks[last + 1, 1] = blocks.row[b], blocks.clock[b]
+            for c in range(state.past_cells.shape[1]):
+                state.past_cells[last + 1, c] = 0.0
+            for k in range(len(whole) + 1):
                 past[last + 1, 2, k], past[last + 1, 3, k] = fits[0, k], fits[1, k]
-            for k in range(classes):
+            for k in range(len(whole)):
                 past[last + 1, 0, k], past[last + 1, 1, k] = full[b, k], guarded[b, k]
 
 

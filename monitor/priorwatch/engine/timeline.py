@@ -36,7 +36,7 @@ def build_timeline(
     for place, name in enumerate(names):
         columns |= {f"{kind}_{name}": values[place] for kind, values in shares.items()}
     columns |= {
-        "statistic": found.verdicts.statistic,
+        "statistic": found.levels.strict,
         "misfit": found.fit.misfit,
         "reliable": found.reliable,
         "policy": table.version[index],

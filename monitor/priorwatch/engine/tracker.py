@@ -39,6 +39,16 @@ class Track(NamedTuple):
     """More of the same, while a quick lane has clearly left an estimate that may be behind."""
 
 
+class _Work(NamedTuple):
+    """Room for one block, by lane."""
+
+    sums: Floats
+    """``(K, lanes)``: each class's scores, each divided by its row's likelihood."""
+    each: Floats
+    likelihood: Floats
+    spread: Floats
+
+
 class Tracker(NamedTuple):
     """The bank of each stream."""
 
@@ -48,7 +58,7 @@ class Tracker(NamedTuple):
     """``(streams, lanes)``: variance over ``p (1 - p)``, which is also the step for one row."""
     weights: Floats
     decided: Floats
-    """``(streams, K)``: recent shares of the class that most outgrew its prior."""
+    """``(streams, K)``: fading counts of the class that most outgrew its prior."""
     tallies: Floats
     """``(streams, K, 3, 2)``: at three memories, each class's rows as found and as predicted."""
     unsettled: Floats
@@ -69,7 +79,8 @@ class Tracker(NamedTuple):
         """Learn from the blocks."""
         size, classes = len(blocks.stream), reference.shape[1]
         track = Track(*np.empty((3, size, classes)))
-        _follow(self, blocks, reference, clarity, np.empty((classes + 4, _LANES)), track)
+        work = _Work(np.empty((classes, _LANES)), *np.empty((3, _LANES)))
+        _follow(self, blocks, reference, clarity, work, track)
         return track
 
 
@@ -93,109 +104,133 @@ def _leap(tallies: Floats, found: float, predicted: float, rows: int, surprising
 
 
 @kernel
-def _follow(
-    state: Tracker, blocks: Blocks, reference: Floats, clarity: Floats, work: Floats, out: Track
-) -> None:
-    priors, doubt, weights, decided, tallies, unsettled = state
-    estimates, variances, lags = out
-    scores, starts, streams = blocks.scores, blocks.starts, blocks.stream
-    classes, last = reference.shape[1], clarity.shape[1] - 1
-    density, likelihood, inverse, spread = classes, classes + 1, classes + 2, classes + 3
-    # A fading sum of soft counts varies about 2.5 times less than a Poisson count does.
-    cross_rows, surprising = 1000.0, (_SURPRISE + np.log(classes)) / 2.5
+def _expect(state: Tracker, blocks: Blocks, b: int, reference: Floats, work: _Work) -> None:
+    """The E step of every lane; each lane's weight then follows how well it predicted the block."""
+    s, classes = blocks.stream[b], len(reference)
+    priors, weights, decided = state.priors[s], state.weights[s], state.decided[s]
+    sums, each, likelihood, _ = work
+    memory = 1000.0
     for k in range(classes):
-        cross_rows = max(cross_rows, min(100 / reference[0, k], 20_000.0))
-    for b in range(len(streams)):
-        s, rows = streams[b], starts[b + 1] - starts[b]
+        memory = max(memory, min(100 / reference[k], 20_000.0))
+    for k in range(classes):
+        decided[k] *= 1 - (blocks.starts[b + 1] - blocks.starts[b]) / memory
         for j in range(_LANES):
-            work[likelihood, j] = weights[s, j]
-            for k in range(classes):
-                work[k, j] = 0.0
-        for k in range(classes):
-            estimates[b, k] = 0.0
-        for r in range(starts[b], starts[b + 1]):
-            for j in range(_LANES):
-                work[density, j] = 0.0
-            top, highest = 0, 0.0
-            for k in range(classes):
-                ratio = scores[r, k] / reference[s, k]
-                top = k if ratio > highest else top
-                highest = max(highest, ratio)
-                for j in range(_LANES):
-                    work[density, j] += ratio * priors[s, k, j]
-            estimates[b, top] += 1.0
-            for j in range(_LANES):
-                work[likelihood, j] *= work[density, j]
-                work[inverse, j] = 1.0 / work[density, j]
-            for k in range(classes):
-                score = scores[r, k]
-                for j in range(_LANES):
-                    work[k, j] += score * work[inverse, j]
-
-        total = 0.0
+            sums[k, j] = 0.0
+    for j in range(_LANES):
+        likelihood[j] = weights[j]
+    for r in range(blocks.starts[b], blocks.starts[b + 1]):
         for j in range(_LANES):
-            total += work[likelihood, j]
+            each[j] = 0.0
+        top, highest = 0, 0.0
+        for k in range(classes):
+            ratio = blocks.scores[r, k] / reference[k]
+            top = k if ratio > highest else top
+            highest = max(highest, ratio)
+            for j in range(_LANES):
+                each[j] += ratio * priors[k, j]
+        decided[top] += 1
         for j in range(_LANES):
-            weights[s, j] = work[likelihood, j] / total
-            work[density, j] = work[spread, j] = 0.0
+            likelihood[j] *= each[j]
+            each[j] = 1.0 / each[j]
         for k in range(classes):
-            leap = 1.0
-            if classes > 2:
-                found = predicted = 0.0
-                for j in range(_LANES):
-                    found += weights[s, j] * priors[s, k, j] * work[k, j] / reference[s, k]
-                    predicted += weights[s, j] * priors[s, k, j] * rows
-                leap = _leap(tallies[s, k], found, predicted, rows, surprising)
-                if leap != 1:
-                    unsettled[s, k] = predicted / rows * max(leap, 1.0) / _LEAP_ROWS
-            for j in range(1, _LANES):
-                step = min(max(doubt[s, j], unsettled[s, k]) * rows, _LONGEST_STEP)
-                moved = priors[s, k, j] * (1 + step * (work[k, j] / (rows * reference[s, k]) - 1))
-                moved = moved if leap == 1 else min(priors[s, k, j] * leap, 1.0)
-                # EM multiplies, so without a floor a class that vanished could never come back.
-                priors[s, k, j] = max(moved, min(reference[s, k], max(doubt[s, j] / 4, 1e-7)))
-                work[density, j] += priors[s, k, j]
-        work[density, 0] = 1.0
-
-        informed = whole = 0.0
-        for k in range(classes):
-            decided[s, k] += rows / cross_rows * (estimates[b, k] / rows - decided[s, k])
-            mean = 0.0
+            score = blocks.scores[r, k]
             for j in range(_LANES):
-                priors[s, k, j] /= work[density, j]
-                mean += weights[s, j] * priors[s, k, j]
-            for j in range(_LANES):
-                work[spread, j] += (priors[s, k, j] - mean) ** 2 / (mean * (classes - 1))
-            estimates[b, k] = mean
-            root = np.sqrt(max(min(mean, 1 - mean), 0.0) / 2)
-            informed += (
-                mean * (1 - mean) * clarity[k, int(last * (root if mean < 0.5 else 1 - root) + 0.5)]
-            )
-            whole += mean * (1 - mean)
-        r2 = informed / whole
+                sums[k, j] += score * each[j]
+    total = 0.0
+    for j in range(_LANES):
+        total += likelihood[j]
+    for j in range(_LANES):
+        weights[j] = likelihood[j] / total
 
-        mixed = ahead = 0.0
+
+@kernel
+def _maximise(
+    state: Tracker, s: int, rows: int, reference: Floats, work: _Work, estimate: Floats
+) -> None:
+    """Move each lane by its step, and mix them into ``estimate``."""
+    priors, doubt, weights, unsettled = (
+        state.priors[s],
+        state.doubt[s],
+        state.weights[s],
+        state.unsettled[s],
+    )
+    sums, totals, _, spread = work
+    classes = len(reference)
+    # A fading sum of soft counts varies about 2.5 times less than a Poisson count does.
+    surprising = (_SURPRISE + np.log(classes)) / 2.5 if classes > 2 else 0.0
+    for j in range(_LANES):
+        totals[j], spread[j] = j == 0, 0.0
+    for k in range(classes):
+        leap, found, predicted = 1.0, 0.0, 0.0
+        if classes > 2:
+            for j in range(_LANES):
+                found += weights[j] * priors[k, j] * sums[k, j] / reference[k]
+                predicted += weights[j] * priors[k, j] * rows
+            leap = _leap(state.tallies[s, k], found, predicted, rows, surprising)
+        if leap != 1:
+            unsettled[k] = predicted / rows * max(leap, 1.0) / _LEAP_ROWS
+        for j in range(1, _LANES):
+            step = min(max(doubt[j], unsettled[k]) * rows, _LONGEST_STEP)
+            factor = 1 + step * (sums[k, j] / (rows * reference[k]) - 1) if leap == 1 else leap
+            # EM multiplies, so without a floor a class that vanished could never come back.
+            floor = min(reference[k], max(doubt[j] / 4, 1e-7))
+            priors[k, j] = min(max(priors[k, j] * factor, floor), 1.0)
+            totals[j] += priors[k, j]
+    for k in range(classes):
+        mean = 0.0
+        for j in range(_LANES):
+            priors[k, j] /= totals[j]
+            mean += weights[j] * priors[k, j]
+        for j in range(_LANES):
+            spread[j] += (priors[k, j] - mean) ** 2 / (mean * (classes - 1))
+        estimate[k] = mean
+
+
+@kernel
+def _mean_clarity(estimate: Floats, clarity: Floats) -> float:
+    informed = whole = 0.0
+    for k in range(len(estimate)):
+        share = estimate[k]
+        root = np.sqrt(max(min(share, 1 - share), 0.0) / 2)
+        place = (clarity.shape[1] - 1) * (root if share < 0.5 else 1 - root)
+        informed += share * (1 - share) * clarity[k, int(place + 0.5)]
+        whole += share * (1 - share)
+    return informed / whole
+
+
+@kernel
+def _follow(
+    state: Tracker, blocks: Blocks, reference: Floats, clarity: Floats, work: _Work, out: Track
+) -> None:
+    classes, spread = reference.shape[1], work.spread
+    for b in range(len(blocks.stream)):
+        s, rows = blocks.stream[b], blocks.starts[b + 1] - blocks.starts[b]
+        doubt, weights, estimate = state.doubt[s], state.weights[s], out.estimate[b]
+        _expect(state, blocks, b, reference[s], work)
+        _maximise(state, s, rows, reference[s], work, estimate)
+
+        r2, mixed, ahead = _mean_clarity(estimate, clarity), 0.0, 0.0
         for j in range(_LANES):
             wander = (_STEPS[j] / BLOCK) ** 2 * r2 * rows
-            doubt[s, j] = doubt[s, j] / (1 + doubt[s, j] * rows * r2) + wander
-            mixed += weights[s, j] * (doubt[s, j] + work[spread, j])
+            doubt[j] = doubt[j] / (1 + doubt[j] * rows * r2) + wander
+            mixed += weights[j] * (doubt[j] + spread[j])
             if 1 < j < _LANES - 2:
-                ahead = max(ahead, work[spread, j] - doubt[s, j] * (1 if classes == 2 else 0.6))
+                ahead = max(ahead, spread[j] - doubt[j] * (1 if classes == 2 else 0.6))
         # The reference lane keeps its weight through small shifts, so it is less sure than it says.
-        lag = max(ahead - mixed, 2 * weights[s, 0] * doubt[s, 0])
+        lag = max(ahead - mixed, 2 * weights[0] * doubt[0])
         for k in range(classes):
-            unsettled[s, k] /= 1 + unsettled[s, k] * rows * r2
-            variances[b, k], lags[b, k] = max(mixed, unsettled[s, k]) * r2, lag * r2
+            state.unsettled[s, k] /= 1 + state.unsettled[s, k] * rows * r2
+            out.variance[b, k], out.lag[b, k] = max(mixed, state.unsettled[s, k]) * r2, lag * r2
+
         pool = 0.0
         for j in range(_LANES):
-            leaving = weights[s, j] * rows * (_SWITCH + _SETTLE * _STEPS[j] * r2 / BLOCK)
-            weights[s, j] -= leaving
+            leaving = weights[j] * rows * (_SWITCH + _SETTLE * _STEPS[j] * r2 / BLOCK)
+            weights[j] -= leaving
             pool += leaving / _LANES
         for j in range(_LANES):
-            weights[s, j] += pool
-            fresh = pool / weights[s, j]
-            doubt[s, j] += fresh * (mixed - doubt[s, j])
-            work[inverse, j] = fresh
+            weights[j] += pool
+            work.each[j] = pool / weights[j]
+            doubt[j] += work.each[j] * (mixed - doubt[j])
         for k in range(classes):
             for j in range(1, _LANES):
-                priors[s, k, j] += work[inverse, j] * (estimates[b, k] - priors[s, k, j])
+                state.priors[s, k, j] += work.each[j] * (estimate[k] - state.priors[s, k, j])

@@ -1,12 +1,12 @@
 """The learner of one model and its segments: evidence in; policies, alerts and a status out."""
 
 from functools import partial
-from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.arrays import Bools, Ints
 from priorwatch.engine.alarms import Alarms, Episode, Reading
 from priorwatch.engine.blocks import MICROSECOND, Blocks
 from priorwatch.engine.catalog import Catalog, Model
@@ -21,36 +21,11 @@ from priorwatch.engine.recalibration import RANDOM
 from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
 from priorwatch.engine.rules import Rule, RuleTable
 from priorwatch.engine.schedule import Schedule
+from priorwatch.engine.status import Latest
 from priorwatch.engine.summary import Labelled, Summary
 from priorwatch.engine.timeline import build_timeline, expected_at
 
 _STRANGER = Topic("data_quality", cause="segment")
-_ENOUGH_POSITIVES = 5
-"""A stream has too little data until it should have held this many rows outside its main class."""
-_LEAST_ROWS = 100
-
-
-class Latest(Struct):
-    """Each stream after its last block."""
-
-    shares: Floats
-    """``(3, streams, K)``: the estimate, and its low and high ends."""
-    rows: Ints
-    statistic: Floats
-    misfit: Floats
-    shifted: Bools
-    reliable: Bools
-    expected: dict[str, float | None] = {}
-
-    @classmethod
-    def at(cls, reference: Floats) -> "Latest":
-        """Before any row."""
-        size = len(reference)
-        shares = np.stack([reference, 0 * reference, 0 * reference + 1])
-        zeros = np.zeros((2, size))
-        return cls(
-            shares, np.zeros(size, np.int64), zeros[0], zeros[1], zeros[0] > 0, zeros[0] == 0
-        )
 
 
 class WatchState(Struct):
@@ -73,12 +48,8 @@ class Watch:
 
     def __init__(self, model: Model, catalog: Catalog, outlook: Outlook, state: WatchState) -> None:
         baseline, reference = model.baseline, model.baseline.profiles.prior
-        self.model, self.state, self._settings, self._outlook = (
-            model,
-            state,
-            catalog.monitor,
-            outlook,
-        )
+        self.model, self.state = model, state
+        self._settings, self._outlook = catalog.monitor, outlook
         self.intake = state.intake = state.intake or Intake()
         self.incidents = Incidents(model.name, baseline.fingerprint, state.incidents)
         self._evidence = Evidence(baseline, catalog, state.stages, self.intake.accepted)
@@ -158,9 +129,8 @@ class Watch:
 
     def _remember(self, rows: Summary) -> Summary | None:
         """The rows that a review capacity is judged on: some earlier ones, then these."""
-        if not (window := capacity_window(self.model)) or rows.costs.shape[1] != len(
-            self.model.fields
-        ):
+        window = capacity_window(self.model)
+        if not window or rows.costs.shape[1] != len(self.model.fields):
             return None
         recent = Summary.join([self.state.recent, rows]) if self.state.recent else rows
         self.state.recent = recent.take(np.arange(len(recent))[-window:])
@@ -207,7 +177,7 @@ class Watch:
         found = found._replace(reliable=~doubted)
         timeline = build_timeline(self.model, self._outlook, blocks, found, before + self._issue())
         self._alert(blocks, found, timeline, np.flatnonzero(due.alert), withheld)
-        self._keep_latest(blocks, found, timeline)
+        self._latest.keep(blocks, found, timeline)
         return timeline
 
     def _alert(
@@ -216,7 +186,7 @@ class Watch:
         whole = np.flatnonzero(blocks.stream == 0)
         for block in due.tolist():
             last = int(np.searchsorted(whole, block, "right"))
-            onset_row, onset_clock = found.verdicts.onset[block].tolist()
+            onset_row, onset_clock = found.levels.onset_row[block], found.levels.onset_clock[block]
             now = Point(int(blocks.row[block]), int(blocks.clock[block]))
             reading = Reading(
                 stream=int(blocks.stream[block]),
@@ -236,72 +206,45 @@ class Watch:
                 reading, found.estimate[whole[last - 1]] if last else self._latest.shares[0, 0]
             )
 
-    def _keep_latest(self, blocks: Blocks, found: Findings, timeline: Timeline) -> None:
-        latest = self._latest
-        last = np.full(len(latest.rows), -1)
-        np.maximum.at(last, blocks.stream, np.arange(len(blocks.stream)))
-        streams = np.flatnonzero(last >= 0)
-        chosen = last[streams]
-        latest.rows += np.bincount(blocks.stream, np.diff(blocks.starts), len(last)).astype(
-            np.int64
-        )
-        latest.shares[:, streams] = found.estimate[chosen], found.low[chosen], found.high[chosen]
-        latest.statistic[streams] = found.verdicts.statistic[chosen]
-        latest.misfit[streams] = found.fit.misfit[chosen]
-        latest.shifted[streams], latest.reliable[streams] = (
-            found.shifted[chosen],
-            found.reliable[chosen],
-        )
-        if last[0] >= 0:
-            latest.expected = expected_at(timeline, int(last[0]))
-
     def status(self) -> list[Status]:
         """Where the model and each of its segments stand."""
-        baseline, latest, stages = self.model.baseline, self._latest, self._evidence.stages
-        return [
-            Status(
-                model=self.model.name,
-                segment=segment,
-                state=self._state(stream),
-                rows=int(latest.rows[stream] + stages.buffers.filled[stream])
-                if stream
-                else self.now.row,
-                rejected=0 if stream else self.intake.rejected,
-                ts=moment(self.now.clock),
-                reference=baseline.named(baseline.profiles.prior[stream]),
-                estimate=baseline.named(latest.shares[0, stream]),
-                low=baseline.named(latest.shares[1, stream]),
-                high=baseline.named(latest.shares[2, stream]),
-                cross_check=None if stream else baseline.cross_check(stages.tracker.decided[0]),
-                statistic=float(latest.statistic[stream]),
-                misfit=float(latest.misfit[stream]),
-                policy=self._policies[stream],
-                incidents=[
-                    alert for alert in self.incidents.open.values() if alert.segment == segment
-                ],
-                expected={} if stream else latest.expected,
-                labels=self._labels.state.recalibrator.report(baseline)
-                if self._labels and not stream
-                else {},
-                observed=stages.misfit.observed[stream, 1].tolist(),
-                fitted=stages.misfit.fitted[stream, 1].tolist(),
-            )
-            for segment, stream in baseline.streams.items()
-        ]
+        baseline, stages = self.model.baseline, self._evidence.stages
+        whole, *segments = map(self._status, baseline.streams.values())
+        whole = replace(
+            whole,
+            rows=self.now.row,
+            rejected=self.intake.rejected,
+            cross_check=baseline.cross_check(stages.tracker.decided[0]),
+            expected=self._latest.expected,
+            labels=self._labels.state.recalibrator.report(baseline) if self._labels else {},
+        )
+        return [whole, *segments]
 
-    def _state(
-        self, stream: int
-    ) -> Literal["too_little_data", "stable", "shifted", "unreliable", "too_weak"]:
-        baseline, latest = self.model.baseline, self._latest
-        if baseline.too_weak:
-            return "too_weak"
-        if not latest.reliable[stream]:
-            return "unreliable"
-        if latest.shifted[stream]:
-            return "shifted"
-        rare = 1 - baseline.profiles.prior[stream].max()
-        enough = latest.rows[stream] >= max(_LEAST_ROWS, _ENOUGH_POSITIVES / rare)
-        return "stable" if enough else "too_little_data"
+    def _status(self, stream: int) -> Status:
+        baseline, latest, stages = self.model.baseline, self._latest, self._evidence.stages
+        segment = baseline.segment(stream)
+        estimate, low, high = map(baseline.named, latest.shares[:, stream])
+        return Status(
+            model=self.model.name,
+            segment=segment,
+            state=latest.state(baseline, stream),
+            rows=int(latest.rows[stream] + stages.buffers.filled[stream]),
+            rejected=0,
+            ts=moment(self.now.clock),
+            reference=baseline.named(baseline.profiles.prior[stream]),
+            estimate=estimate,
+            low=low,
+            high=high,
+            cross_check=None,
+            statistic=float(latest.statistic[stream]),
+            misfit=float(latest.misfit[stream]),
+            policy=self._policies[stream],
+            incidents=[alert for alert in self.incidents.open.values() if alert.segment == segment],
+            expected={},
+            labels={},
+            observed=stages.misfit.observed[stream, 1].tolist(),
+            fitted=stages.misfit.fitted[stream, 1].tolist(),
+        )
 
 
 def _reason(steered: bool, moved: bool, reliable: bool) -> str:
