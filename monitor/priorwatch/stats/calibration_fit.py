@@ -18,6 +18,7 @@ _PLENTY = 200
 _LEAST_SLOPE = 1e-3
 _SEARCH_CELLS = 150_000
 """Methods are compared on at most this many scores; the winner is fitted on all."""
+_PIECE_CELLS = 2**16
 
 
 class _Rows(NamedTuple):
@@ -29,6 +30,12 @@ class _Rows(NamedTuple):
     def take(self, keep: Bools | Ints) -> "_Rows":
         scores = np.asfortranarray(self.scores[keep])
         return _Rows(scores, self.labels[keep], self.weights[keep], self.folds[keep])
+
+    def pieces(self) -> list["_Rows"]:
+        """Views of a few rows each, so that what is worked out from one stays in the cache."""
+        size = max(_PIECE_CELLS // self.scores.shape[1], 1024)
+        starts = range(0, len(self.labels), size)
+        return [_Rows._make(column[at : at + size] for column in self) for at in starts]
 
 
 class _Choice(NamedTuple):
@@ -99,8 +106,10 @@ def _rows(scores: Floats, labels: Ints) -> _Rows:
 
 def _bias_spread(loose: Calibration, rows: _Rows) -> float:
     """How much the classes' biases differ beyond their own noise (DerSimonian and Laird, 1986)."""
-    shares = loose(rows.scores)
-    precision = rows.weights @ (shares * (1 - shares))
+    precision = np.zeros(len(loose.bias))
+    for piece in rows.pieces():
+        shares = loose(piece.scores)
+        precision += piece.weights @ (shares * (1 - shares))
     bias = loose.bias - np.average(loose.bias, weights=precision)
     excess = precision @ bias**2 - (len(bias) - 1)
     variance = excess / (precision.sum() - precision @ precision / precision.sum())
@@ -151,29 +160,30 @@ def _fit(
     rows: _Rows, choice: _Choice, start: Calibration | None = None, enough: float = 1e-4
 ) -> Calibration:
     """Newton's method on the penalised likelihood, until a step gains under ``enough`` a class."""
-    link = _link(rows, choice)
-    features = link.features(rows.scores)
-    slopes, classes = len(features), rows.scores.shape[1]
+    link, pieces = _link(rows, choice), rows.pieces()
+    features = [link.features(piece.scores) for piece in pieces]
+    slopes, classes = len(features[0]), rows.scores.shape[1]
     centre = np.append(np.ones(slopes), np.zeros(classes))
     stiffness = choice.bias_scale**-2
     slope_stiffness = max(1, stiffness) if classes == 2 else 1
     ridge = np.append(np.full(slopes, slope_stiffness), np.full(classes, stiffness))
 
-    def evaluate(point: Floats) -> tuple[float, Floats]:
-        shares = Calibration(link, point[:slopes], point[slopes:]).combine(features)
-        penalty = ridge @ (point - centre) ** 2 / 2
-        return float(rows.weights @ _surprise(shares, rows.labels) + penalty), shares
+    def evaluate(point: Floats) -> tuple[float, list[Floats]]:
+        shares = list(map(Calibration(link, point[:slopes], point[slopes:]).combine, features))
+        losses = (p.weights @ _surprise(s, p.labels) for s, p in zip(shares, pieces, strict=True))
+        return float(sum(losses) + ridge @ (point - centre) ** 2 / 2), shares
 
     point = np.append(start.slopes, start.bias) if start else centre / 2
     loss, shares = evaluate(point)
     for _ in range(60):
-        gradient, hessian = _derivatives(features, shares, rows)
-        gradient += ridge * (point - centre)
+        gradient, hessian = ridge * (point - centre), np.diag(ridge)
+        for piece in reversed(range(len(pieces))):
+            _add_derivatives(features[piece], shares.pop(), pieces[piece], gradient, hessian)
         free = np.append(
             (point > _LEAST_SLOPE)[:slopes] | (gradient < 0)[:slopes], ridge[slopes:] > 0
         )
         step = np.zeros(len(point))
-        step[free] = np.linalg.solve((hessian + np.diag(ridge))[np.ix_(free, free)], gradient[free])
+        step[free] = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
         for length in 0.5 ** np.arange(30):
             moved = point - length * step
             moved[:slopes] = np.maximum(moved[:slopes], _LEAST_SLOPE)
@@ -186,17 +196,25 @@ def _fit(
     return Calibration(link, point[:slopes], point[slopes:])
 
 
-def _derivatives(features: list[Floats], shares: Floats, rows: _Rows) -> tuple[Floats, Floats]:
+def _add_derivatives(
+    features: list[Floats], shares: Floats, rows: _Rows, gradient: Floats, hessian: Floats
+) -> None:
     """Of the log loss, by the slopes and then the biases."""
     if shares.shape[1] == 2:
-        features = [np.stack([np.zeros(len(f)), f[:, 0]]).T for f in features]
+        features = [np.array([np.zeros(len(f)), f[:, 0]]).T for f in features]
     centred = [f - np.einsum("nk,nk->n", f, shares)[:, None] for f in features]
     mass = shares * rows.weights[:, None]
     truth = np.arange(len(shares)), rows.labels
     by_bias = mass.sum(axis=0) - np.bincount(rows.labels, rows.weights, shares.shape[1])
-    gradient = np.append([-rows.weights @ f[truth] for f in centred], by_bias)
-    tilted = [mass * f for f in centred]
-    cross = np.array([t.sum(axis=0) for t in tilted])
-    slopes = np.array([[np.einsum("nk,nk->", t, f) for f in centred] for t in tilted])
-    biases = np.diag(mass.sum(axis=0)) - mass.T @ shares
-    return gradient, np.block([[slopes, cross], [cross.T, biases]])
+    slopes = len(features)
+    gradient[slopes:] += by_bias
+    for index, feature in enumerate(centred):
+        gradient[index] -= rows.weights @ feature[truth]
+        tilted = mass * feature
+        hessian[index, :slopes] += [np.einsum("nk,nk->", tilted, f) for f in centred]
+        hessian[index, slopes:] += tilted.sum(axis=0)
+    hessian[slopes:, :slopes] = hessian[:slopes, slopes:].T
+    # Curvature only steers the search, so single precision will do, kept clear of underflow.
+    roots = (shares.astype(np.float32) + 1e-15) * np.sqrt(rows.weights, dtype=np.float32)[:, None]
+    pairs = roots.T @ roots
+    hessian[slopes:, slopes:] += np.diag(pairs.sum(axis=1, dtype=np.float64)) - pairs
