@@ -54,8 +54,8 @@ class Curve(NamedTuple):
         """
         if len(self.x) <= points:
             return self
-        steps = np.hypot(*(np.diff(axis) / (np.ptp(axis) or 1) for axis in self))
-        along = np.append(0, steps.cumsum())
+        along, up = (np.ediff1d(axis, to_begin=0) / (np.ptp(axis) or 1) for axis in self)
+        np.hypot(along, up, out=along).cumsum(out=along)
         kept = np.unique(np.searchsorted(along, np.linspace(0, along[-1], points)))
         return Curve(self.x[kept], self.y[kept])
 

@@ -44,18 +44,13 @@ class Ranking:
 
     def cuts(self) -> tuple[Floats, Floats, Floats]:
         """Falling thresholds from infinity, with the negatives and positives at or above each."""
-        scores, negatives, positives = self._table()[:, ::-1]
-        return (
-            np.append(np.inf, scores),
-            np.append(0, negatives.cumsum()),
-            np.append(0, positives.cumsum()),
-        )
+        return np.append(np.inf, self._table()[0, ::-1]), *self._flagged()
 
     def figures(self) -> Figures:
         """``roc_auc``, and ``average_precision``: the area under the stepped PR curve."""
-        _, fp, tp = self.cuts()
-        auc = ratio(float(np.trapezoid(tp, fp)), fp[-1] * tp[-1])
-        average = ratio(float(np.diff(tp) @ _precision(fp, tp)[1:]), tp[-1]) if fp[-1] else math.nan
+        (fp, tp), (_, negatives, positives) = self._flagged(), self._table()[:, ::-1]
+        auc = ratio(negatives @ (tp[1:] + tp[:-1]) / 2, fp[-1] * tp[-1])
+        average = ratio(positives @ _precision(fp, tp)[1:], tp[-1]) if fp[-1] else math.nan
         return Figures().put("roc_auc", auc, ONE_CLASS).put("average_precision", average, ONE_CLASS)
 
     def curves(self) -> dict[str, Curve]:
@@ -64,10 +59,11 @@ class Ranking:
         The cost curve (Drummond and Holte, 2006) is the least normalised cost that any threshold
         reaches, against the share of the stakes that lies with the positives.
         """
-        _, fp, tp = self.cuts()
+        fp, tp = self._flagged()
         if not (fp[-1] and tp[-1]):
             return {}
-        fpr, tpr = fp / fp[-1], tp / tp[-1]
+        precision = _precision(fp, tp)
+        fpr, tpr = np.divide(fp, fp[-1], out=fp), np.divide(tp, tp[-1], out=tp)
         corners = upper_hull(fpr, tpr)
         false, true = fpr[corners], tpr[corners]
         # Neighbouring corners cost the same where the stakes balance what one trades for the other.
@@ -75,9 +71,14 @@ class Ranking:
         least = (1 - true[1:]) * stakes + false[1:] * (1 - stakes)
         return {
             "roc": Curve(fpr, tpr),
-            "precision_recall": Curve(tpr, _precision(fp, tp)),
+            "precision_recall": Curve(tpr, precision),
             "cost": Curve(np.concatenate([[0], stakes, [1]]), np.pad(least, 1)),
         }
+
+    def _flagged(self) -> tuple[Floats, Floats]:
+        totals = np.pad(self._table()[1:, ::-1], ((0, 0), (1, 0)))
+        totals.cumsum(axis=1, out=totals)
+        return totals[0], totals[1]
 
     def _append(self, table: Floats) -> Self:
         self._tables.append(table)
@@ -94,10 +95,14 @@ class Ranking:
             order = table[0].argsort()
             for row in table:
                 row[:] = row[order]
-            if (repeated := table[0, 1:] == table[0, :-1]).any():
-                starts = np.flatnonzero(np.append(True, ~repeated))
-                self._tables = [np.add.reduceat(table, starts, axis=1)]
-                self._tables[0][0] = table[0, starts]
+            # Each run of equal scores is added into its first column, and the gaps closed.
+            repeats = np.flatnonzero(table[0, 1:] == table[0, :-1]) + 1
+            places = repeats - np.arange(1, len(repeats) + 1)
+            self._tables = [table[:, : table.shape[1] - len(repeats)]]
+            for index, row in enumerate(table if len(repeats) else ()):
+                extra = row[repeats] if index else 0.0
+                self._tables[0][index] = np.delete(row, repeats)
+                np.add.at(row, places, extra)
         return self._tables[0]
 
 
@@ -110,8 +115,8 @@ def upper_hull(x: Floats, y: Floats) -> Ints:
     corners, spans = [0], [(0, len(x) - 1)]
     while spans:
         start, end = spans.pop()
-        run, rise = x[start : end + 1] - x[start], y[start : end + 1] - y[start]
-        height = rise * run[-1] - run * rise[-1]
+        height = (y[start : end + 1] - y[start]) * (x[end] - x[start])
+        height -= (x[start : end + 1] - x[start]) * (y[end] - y[start])
         if height.max() > 0:
             top = start + int(height.argmax())
             spans += [(top, end), (start, top)]
@@ -122,6 +127,8 @@ def upper_hull(x: Floats, y: Floats) -> Ints:
 
 def _precision(fp: Floats, tp: Floats) -> Floats:
     """Precision at each cut; before anything is flagged, that of the first cut."""
-    flagged = fp + tp
-    at = np.maximum(np.arange(len(tp)), (flagged > 0).argmax())
-    return tp[at] / np.where(flagged[at] > 0, flagged[at], 1)
+    precision = fp + tp
+    flagged = precision > 0
+    np.divide(tp, precision, out=precision, where=flagged)
+    precision[: flagged.argmax()] = precision[flagged.argmax()]
+    return precision
