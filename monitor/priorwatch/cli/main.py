@@ -1,6 +1,7 @@
 """The entry point. It imports only the chosen command, so that ``--help`` is instant."""
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -57,6 +58,9 @@ def _set_up_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and batches of events make many objects and few cycles.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Once it has freed a block this large, glibc reuses memory instead of mapping fresh pages.
+    bytes(31 << 20)
     # Unwind as for Ctrl-C, so that unfinished results are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
