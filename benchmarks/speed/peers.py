@@ -57,17 +57,18 @@ def quapy_adwin(stream, reference):
 
 
 def nannyml(stream, reference):
-    """One drift test on the scores, and CBPE's estimate of F1, in chunks."""
+    """One drift test on the scores, and CBPE's estimates of the four figures that replay gives."""
     import nannyml as nml
     import pandas as pd
 
     known, log = (pd.read_parquet(path, columns=["score", "label"]) for path in (reference, stream))
     for frame in (known, log):
-        frame["decision"] = (frame.score >= 0.5).astype(int)
+        frame["decision"] = (frame.score >= 1 / 11).astype(int)
     log = log.drop(columns="label")
     drift = nml.UnivariateDriftCalculator(["score"], chunk_size=WINDOW)
     cbpe = nml.CBPE(
-        metrics=["f1"],
+        metrics=["precision", "recall", "f1", "business_value"],
+        business_value_matrix=[[0, -1], [-10, 0]],
         y_pred_proba="score",
         y_pred="decision",
         y_true="label",
