@@ -1,12 +1,15 @@
 """What every reader yields."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+GATHERED_BYTES = 32 << 20
 
 
 class Fault(NamedTuple):
@@ -43,6 +46,44 @@ class Rows:
             faults={row - start: why for row, why in self.faults.items() if start <= row < stop},
             nested={name: column[start:stop] for name, column in self.nested.items()},
         )
+
+
+def gathered(
+    blocks: Iterable[tuple[Rows, float]], enough: Callable[[Rows], int]
+) -> Iterator[tuple[Rows, float]]:
+    """Join a reader's blocks while their columns agree, up to the rows that the first asks for."""
+    held: list[Rows] = []
+    rows = room = 0
+    done = 0.0
+    for block, share in blocks:
+        if held and _types(block) != _types(held[0]):
+            yield _drain(held), done
+        if not held:
+            rows, room = enough(block), GATHERED_BYTES
+        held.append(block)
+        rows, done = rows - len(block), share
+        if rows <= 0 or (room := room - sum(c.nbytes for c in block.columns.values())) <= 0:
+            yield _drain(held), done
+    if held:
+        yield _drain(held), done
+
+
+def _types(rows: Rows) -> list[list[tuple[str, pa.DataType]]]:
+    return [[(name, c.type) for name, c in each.items()] for each in (rows.columns, rows.nested)]
+
+
+def _drain(held: list[Rows]) -> Rows:
+    blocks, held[:] = held[:], []
+    if len(blocks) == 1:
+        return blocks[0]
+    starts = zip(accumulate(map(len, blocks), initial=0), blocks, strict=False)
+    return replace(
+        first := blocks[0],
+        columns={n: pa.concat_arrays([b.columns[n] for b in blocks]) for n in first.columns},
+        lines=np.concatenate([block.lines for block in blocks]),
+        faults={start + row: why for start, block in starts for row, why in block.faults.items()},
+        nested={n: pa.concat_arrays([b.nested[n] for b in blocks]) for n in first.nested},
+    )
 
 
 def distinct_names(names: list[str]) -> list[str]:

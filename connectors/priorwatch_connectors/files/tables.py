@@ -92,10 +92,7 @@ class TableWriter:
         settled = self._path.with_suffix(".settled")
         with _Sink(settled, schema) as sink:
             for batch in self._written(spool):
-                given = dict(zip(batch.schema.names, batch.columns, strict=True))
-                blank = pa.nulls(len(batch))
-                arrays = [_cast(given.get(field.name, blank), field.type) for field in schema]
-                sink.write(pa.RecordBatch.from_arrays(arrays, schema=schema))
+                sink.write(batch if batch.schema == schema else _conform(batch, schema))
         settled.replace(self._path)
 
     def _written(self, spool: IO[bytes]) -> Iterator[pa.RecordBatch]:
@@ -122,6 +119,12 @@ def _narrowest(text: pa.Array) -> tuple[pa.DataType, pa.Array]:
         if pc.all(pc.match_substring_regex(text, pattern)).as_py():
             return kind, text
     return pa.string(), text
+
+
+def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    given, blank = dict(zip(batch.schema.names, batch.columns, strict=True)), pa.nulls(len(batch))
+    arrays = [_cast(given.get(field.name, blank), field.type) for field in schema]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -13,13 +13,15 @@ import pyarrow.compute as pc
 from priorwatch.engine.events import Events
 from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder, find
-from priorwatch.runtime.numbers import as_text
+from priorwatch.runtime.numbers import as_names, as_text
 from priorwatch.runtime.times import date_order
 from priorwatch.settings.input import InputSettings
-from priorwatch_connectors.files.rows import Rows
+from priorwatch_connectors.files.rows import Rows, gathered
 from priorwatch_connectors.files.sources import Reading, display_name, expand, read_file
 
 _FLAGS = {"model": "--model-column", "version": "--version-column"}
+_ROWS_PER_MODEL = 500
+"""Each model in a batch costs about as much as several thousand rows, so many need long batches."""
 
 
 class Chunk(NamedTuple):
@@ -55,11 +57,17 @@ def read_logs(
         settings.delimiter,
         settings.encoding,
     )
+
+    def enough(block: Rows) -> int:
+        columns = {**block.nested, **block.columns}
+        name = find(settings.model, columns)
+        return _ROWS_PER_MODEL * len(as_names(columns[name]).names) if name else 0
+
     files, done = expand(patterns), 0
     with _progress(files) as advance:
         for path in files:
             source, fitted = display_name(path), None
-            for block, share in read_file(path, how, (copies or {}).get(path)):
+            for block, share in gathered(read_file(path, how, (copies or {}).get(path)), enough):
                 try:
                     fitted = fitted or fit_decoder(decoder, block, needs)
                 except InputError as error:
