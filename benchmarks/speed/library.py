@@ -54,7 +54,7 @@ def library(bench):
         ("costs by amount", lambda score: priced.correct(score, amount=40), scores[:2000]),
         ("10 classes", wide.correct, draw(even, even, 2000)[0]),
     ):
-        most = 0.1 if work == "one score" else None
+        most = 0.1 if items.ndim == 1 else None
         yield Row(f"`Monitor.correct`, {work}", cost(call, items.tolist()), "µs", *beside, most)
 
     stable = draw(0.02, 0.02, 100_000)[0]

@@ -13,6 +13,7 @@ from benchmarks.speed.measuring import PEERS, Row
 from tests.support.broker import Broker
 from tests.support.deployment import PRIOR, predictions, scores_for, write_baseline
 from tests.support.following import Following
+from tests.support.kafka import Topics
 
 EVENTS = 1_000_000
 IDLE_SECONDS = 10
@@ -44,12 +45,11 @@ def client(bench):
     """The policy client, with a real broker."""
     scores = scores_for(np.full(20_000, PRIOR))[0]
     baseline, beside = write_baseline(bench.folder / "client.json"), logistic_call()
-    with (
-        Broker() as broker,
-        priorwatch.PolicyClient(baseline, brokers=broker.address, topic="scores", wait=1) as ours,
-    ):
-        one = cost(ours.correct, scores.tolist())
-        many = cost(ours.correct_many, np.split(scores, 20), 1000)
+    with Broker() as broker:
+        Topics(broker.address).create("scores.policies")
+        with priorwatch.PolicyClient(baseline, brokers=broker.address, topic="scores") as ours:
+            one = cost(ours.correct, scores.tolist())
+            many = cost(ours.correct_many, np.split(scores, 20), 1000)
     yield Row("`PolicyClient.correct`", one, "µs", *beside, 0.1)
     yield Row("`PolicyClient.correct_many`, a row of 1,000", many, "µs")
 

@@ -156,7 +156,8 @@ class CostMatrix:
 
     def _regrets(self, fields: Fields) -> tuple[Floats, Floats]:
         """What the wrong action adds to the cost for the first class, and for the second."""
-        false_alarm, miss = (self.constant[1] - self.constant[0]) * (1, -1)
+        costs = self.constant
+        false_alarm, miss = costs[1, 0] - costs[0, 0], costs[0, 1] - costs[1, 1]
         for name, table in self.factors.items():
             false_alarm = false_alarm + (table[1, 0] - table[0, 0]) * _field(fields, name)
             miss = miss + (table[0, 1] - table[1, 1]) * _field(fields, name)
