@@ -63,7 +63,7 @@ class Bench:
         name = self._name()
         self.topics.create(name, PARTITIONS)
         command = [python, PEERS, kind, self.topics.address, topic, name]
-        environment = os.environ | {"DO_NOT_TRACK": "1"}
+        environment = os.environ | {"DO_NOT_TRACK": "1", "PYTHONWARNINGS": "ignore"}
         with subprocess.Popen(command, cwd=self.folder, env=environment) as process:
             try:
                 yield process, name, name
@@ -91,7 +91,7 @@ class Bench:
         done, spent = np.subtract(samples[-1], samples[0])
         return 1e6 * spent / done
 
-    def p99(self, contender, seconds=10, **options):
+    def p99(self, contender, seconds=8, **options):
         """Milliseconds from an event being handed to a producer to its correction being read."""
         topic, warm = self.fresh_topic(), 2 * RATE
         events = list(predictions(scores_for(np.full(warm + seconds * RATE, PRIOR))[0], ts=False))
@@ -119,7 +119,7 @@ class Bench:
                 received[[decode(each.value()).id for each in messages]] = now
         return 1000 * np.percentile((received - sent)[warm:], 99)
 
-    def idle_percent(self, seconds=8, **kafka):
+    def idle_percent(self, seconds=6, **kafka):
         topic = self.fresh_topic()
         self.topics.write(topic, predictions(scores_for(np.full(2000, PRIOR))[0]))
         with self.priorwatch(topic, **kafka) as (process, _, _):

@@ -142,7 +142,7 @@ class ConfluentCluster(Cluster):
             options |= {"transactional.id": transactional_id, "transaction.timeout.ms": session_ms}
             options |= {"linger.ms": session_ms // 4}  # A commit sends at once.
         else:  # Keeps order without idempotence, which comes and goes with transactions.
-            options |= {"max.in.flight.requests.per.connection": 1}
+            options |= {"max.in.flight.requests.per.connection": 1, "linger.ms": 1}
         return _Producer(options, self._connection.session_seconds)
 
     def close(self) -> None:

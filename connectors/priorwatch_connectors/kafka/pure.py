@@ -167,7 +167,7 @@ class PureCluster(Cluster):
                 max_block_ms=_REQUEST_MS,
                 max_request_size=max_bytes + BATCH_OVERHEAD // 2,
                 batch_size=max_bytes,
-                linger_ms=1000 if transactional_id else 5,  # A commit sends at once.
+                linger_ms=1000 if transactional_id else 1,  # A commit sends at once.
                 retry_backoff_ms=10,
                 max_in_flight_requests_per_connection=5 if transactional_id else 1,
             )

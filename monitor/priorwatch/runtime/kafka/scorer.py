@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 _IDLE_SECONDS = 0.25
 _REPEAT_SECONDS = 2.0
-_EAGER_SECONDS = 0.005
+_EAGER_SECONDS = 0.002
 """Without transactions an event is readable once sent, so batches wait only this long to fill."""
 
 
