@@ -9,7 +9,8 @@ import platform
 import tempfile
 from importlib import import_module
 
-from benchmarks.speed.measuring import HEADER, PRIORWATCH, Bench
+from benchmarks.speed.commands import warm_up
+from benchmarks.speed.measuring import HEADER, Bench
 
 # Whole processes come first, while this one is still small.
 MODULES = {
@@ -40,7 +41,7 @@ def main():
     missed = 0
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(folder, args.peers, args.repeats, args.seed)
-        bench.run(*PRIORWATCH, "demo")  # Fills the cache of compiled code.
+        warm_up(bench)
         for part, module in PARTS.items():
             if part in (args.parts or PARTS):
                 for row in getattr(import_module(f"benchmarks.speed.{module}"), part)(bench):

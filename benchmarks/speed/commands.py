@@ -5,6 +5,7 @@ import sys
 from benchmarks.speed.measuring import PEERS, PRIORWATCH, Row, row
 
 COSTS = ("--cost-fp", "1", "--cost-fn", "10")
+LATE = (*COSTS, "--label-delay", "2000")
 MILLION = 1_000_000
 COPY = "copy to Parquet"
 ADWIN = "load and loop ADWIN"
@@ -27,6 +28,11 @@ def _fitted(bench, files):
 
 def _peer(name, *files, python=sys.executable):
     return python, PEERS, name, *files
+
+
+def warm_up(bench):
+    """Fill the cache of compiled code."""
+    bench.run(*_command("replay", bench.simulated(10_000), *LATE))
 
 
 def start(bench):
@@ -69,7 +75,8 @@ def shapes(bench):
         ("2 million rows of JSON Lines", (2 * MILLION, "", "jsonl"), COSTS, 5),
         ("1 million rows of 10 classes", (MILLION, "--classes 10"), (), 5),
         ("200,000 rows of 100 classes", (200_000, "--classes 100"), (), 5),
-        ("2 million rows with late labels", (2 * MILLION,), (*COSTS, "--label-delay", 2000), 5),
+        ("2 million rows with late labels", (2 * MILLION,), LATE, 5),
+        ("5 million rows with late labels", (5 * MILLION,), LATE, 5),
         ("2 million rows in 1,000 segments", (2 * MILLION, f"--segments 1000 {many}"), COSTS, 5),
     ):
         files = bench.simulated(*scenario)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 PRIORWATCH = (sys.executable, "-m", "priorwatch")
 PEERS = Path(__file__).with_name("peers.py")
-ENOUGH_SECONDS = 12
+ENOUGH_SECONDS = 6
 HEADER = "| Work | priorwatch | Beside | Its figure | Ratio | Target | |\n" + "| --- " * 7 + "|"
 
 
@@ -37,7 +37,8 @@ class Row(NamedTuple):
         return self.most is not None and self.ours / (self.theirs or 1) > self.most
 
     def __str__(self):
-        figures = [f"{_short(each)} {self.unit}" for each in (self.ours, self.theirs) if each]
+        both = (each for each in (self.ours, self.theirs) if each is not None)
+        figures = [f"{_short(each)} {self.unit}".strip() for each in both]
         for index, peak in enumerate(self.megabytes):
             figures[index] += f", {peak:,.0f} MB"
         ours, theirs, *_ = *figures, "", ""
