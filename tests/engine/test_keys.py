@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from priorwatch.costs import CostMatrix
+from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.events import Coded
 from priorwatch.engine.fitting import fit_baselines
 from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.scorer import score
 from priorwatch.errors import InputError
 from priorwatch.simulate import simulate
 from tests.support.streams import catalog, events, opened, run, simulated, steps
@@ -150,3 +152,49 @@ def test_state_made_with_another_baseline_is_refused_unless_refitting():
     ]
     assert set(after.policy) == {before.policies[-1].version + 1}
     assert after.status[0].rows == 3005
+
+
+def joined(*parts):
+    codes = np.concatenate([part.segment.codes for part in parts])
+    return events(np.concatenate([part.score for part in parts]), segment=Coded(codes, NAMES))
+
+
+def test_segments_that_come_back_with_their_model_raise_nothing(baseline):
+    stream = joined(segmented(60_000, (3, 3, 3, 3)), segmented(100_000, seed=2))
+
+    assert [(a.segment, a.status) for a in run(catalog(baseline), stream).alerts] == [
+        (None, "firing"),
+        (None, "resolved"),
+    ]
+
+
+def test_a_new_mix_of_segments_changes_none_of_their_policies(baseline):
+    result = run(catalog(baseline), segmented(60_000, shares=(0.09, 0.9, 0.01, 0)))
+
+    assert [(alert.kind, alert.segment) for alert in result.alerts] == [("prior_shift", None)]
+    assert [applied(result)[name] for name in NAMES[:3]] == pytest.approx(RATES[:3], abs=0.015)
+
+
+def test_one_segments_rejects_name_it_and_hold_no_other(baseline):
+    stream = segmented(8000, (4, 1, 1, 1))
+    stream.score[stream.segment.codes == 1] = np.nan
+
+    result = run(catalog(baseline), stream)
+
+    assert "'south'" in opened(result, "data_quality")[0].message
+    assert applied(result)["north"] == pytest.approx(0.174, abs=0.03)
+
+
+def test_a_whole_file_is_estimated_by_segment_and_within_the_review_capacity(baseline):
+    watched, stream = (
+        catalog(baseline, limits={"review_capacity": 0.05}),
+        segmented(50_000, (3, 0.5, 1, 1)),
+    )
+    estimator = BatchEstimator(watched)
+    estimator.add(stream)
+
+    (found,) = estimator.finish()
+
+    shares = [found.segments[name].applied["1"] for name in NAMES[:2]]
+    assert shares == pytest.approx([0.136, 0.081], abs=0.012)
+    assert 0.045 < score(stream, watched, estimator.book).parts[0].decision.mean() <= 0.05

@@ -150,3 +150,28 @@ def test_the_joiner_is_bounded_and_counts_a_repeat_once():
 
     assert (found.ts.tolist(), found.labels.tolist()) == ([250, 299], [1, 0])
     assert (len(joiner.state.events), joiner.waiting) == (98, 100)
+
+
+@pytest.mark.parametrize(("positives", "negatives"), [(0, 1), (0.3, 1), (1, 0.3)])
+def test_labels_chosen_by_a_rare_class_steer_nothing(positives, negatives):
+    baseline, scores, labels = simulated(0.01, steps((0.01, 200_000)), 3)
+    known = np.random.default_rng(0).random(len(labels)) < np.where(labels, positives, negatives)
+
+    result = run(catalog(baseline, labels=LATE), events(scores, np.where(known, labels, -1)))
+
+    assert result.status[0].labels["sample"] == "selective"
+    assert log_loss(labels, result.corrected) < 1.005 * log_loss(labels, result.calibrated)
+    assert result.alerts == []
+
+
+@pytest.mark.parametrize("absurd", [3, 100])
+def test_times_from_the_future_release_no_later_labels_whatever_the_batch(absurd):
+    baseline, scores, labels = drifted()
+    ts = START + np.arange(40_000) * SECOND
+    ts[5000 : 5000 + absurd] += 10**9 * SECOND
+    watched = catalog(baseline, labels={"delay": "30d"})
+
+    whole, pieces = (run(watched, events(scores, labels, ts=ts), batch) for batch in (40_000, 1000))
+
+    assert whole.status[0].labels["labelled"] <= (0 if absurd == 3 else 5400)
+    assert whole.policies == pieces.policies

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit, logit
+from sklearn.metrics import log_loss
 
 from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.events import Events
@@ -100,3 +101,59 @@ def test_a_whole_file_is_corrected_only_if_it_is_label_shift(change, reliable):
     assert found.applied["1"] == pytest.approx(0.2 if reliable else 0.05, abs=0.02)
     assert not reliable or found.low["1"] < 0.2 < found.high["1"]
     assert not reliable or found.cross_check["1"] == pytest.approx(0.2, abs=0.03)
+
+
+def test_a_short_glitch_does_not_hide_an_open_shift_for_long():
+    baseline, scores, _ = simulated(0.02, steps((0.02, 10_000), (0.08, 50_000)))
+    scores[30_000:30_200] = 0.5
+
+    result = run(catalog(baseline), events(scores))
+
+    assert [alert.kind for alert in result.status[0].incidents] == ["prior_shift"]
+    assert result.alerts[-1].row < 42_000
+    assert result.policies[-1].applied["1"] == pytest.approx(0.08, abs=0.015)
+
+
+@pytest.mark.parametrize("pure", [True, False], ids=["label shift", "covariate shift"])
+def test_a_weak_model_is_corrected_for_a_new_prior_but_not_for_moved_inputs(pure):
+    rng = np.random.default_rng(0)
+
+    def draw(rows, mean):
+        scores = expit(rng.normal(mean, 1.3, rows))
+        return scores, (rng.random(rows) < scores).astype(int)
+
+    baseline = fit_baselines(events(*draw(20_000, -1.5)))["default"]
+    scores, labels = draw(120_000 if pure else 50_000, -1.5 if pure else -0.9)
+    kept = (labels == 1) | (rng.random(len(labels)) < 0.3) | (not pure)
+
+    result = run(catalog(baseline), events(scores[kept]))
+
+    before, after = (log_loss(labels[kept], s) for s in (result.calibrated, result.corrected))
+    assert after / before < (0.85 if pure else 1.02)
+    assert [a.kind for a in result.status[0].incidents] == [
+        "prior_shift" if pure else "other_drift"
+    ]
+
+
+def test_with_only_a_training_prior_a_constant_is_never_a_confident_extreme():
+    baseline = fit_baselines(Events(score=np.zeros(0)), training_prior=0.02)["default"]
+    model = {"reference_prior": 0.02, "overconfidence": 1, "bias": 0}
+    scores, _ = simulate(steps((0.02, 8000)), **model, rng=np.random.default_rng(0))
+    scores[4000:] = 0.5
+    estimator = BatchEstimator(catalog(baseline))
+    estimator.add(events(scores[4000:]))
+
+    (whole,), result = estimator.finish(), run(catalog(baseline), events(scores))
+
+    assert (whole.reliable, whole.applied["1"]) == (False, pytest.approx(0.02))
+    assert (result.status[0].state, result.policies[-1].applied["1"] < 0.05) == ("unreliable", True)
+
+
+def test_a_model_trained_on_undersampled_negatives_is_corrected_all_the_way():
+    baseline = fit_baselines(Events(score=np.zeros(0)), training_prior=0.5)["default"]
+    model = {"reference_prior": 0.5, "overconfidence": 1, "bias": 0, "separation": 3}
+    scores, _ = simulate(steps((0.005, 50_000)), **model, rng=np.random.default_rng(0))
+
+    assert run(catalog(baseline), events(scores)).policies[-1].applied["1"] == pytest.approx(
+        0.005, abs=0.002
+    )

@@ -252,3 +252,13 @@ def test_any_input_is_accepted_or_rejected_and_nothing_published_is_nan(runs, cl
     published = msgspec.to_builtins([result.policies, result.alerts, result.status])
     assert msgspec.json.decode(msgspec.json.encode(published)) == published
     assert Engine.restore(watched, result.engine.snapshot()).learner.rows == len(result.rows)
+
+
+def test_steady_rejects_are_one_incident_and_do_not_blind_the_monitor():
+    baseline, scores, _ = simulated(0.02, steps((0.02, 50_000), (0.06, 50_000)))
+    scores[np.random.default_rng(0).random(len(scores)) < 0.045] = np.nan
+
+    result = run(catalog(baseline), events(scores))
+
+    assert [alert.kind for alert in result.alerts] == ["data_quality", "prior_shift"]
+    assert result.policies[-1].applied["1"] == pytest.approx(0.06, abs=0.012)

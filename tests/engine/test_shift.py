@@ -187,7 +187,7 @@ def test_a_rhythm_is_followed_without_a_page_each_time(shape):
     result, priors = rhythmic(29, RHYTHMS[shape])
 
     assert 1 <= len(opened(result)) <= 2
-    assert max(alert.row for alert in result.alerts) < 8 * 24_000
+    assert max(alert.row for alert in result.alerts) < (15 if shape == "weekends" else 3) * 24_000
     assert np.corrcoef(result.timeline["applied_1"], priors[result.timeline["row"] - 1])[0, 1] > 0.9
 
 
@@ -204,3 +204,11 @@ def test_a_rhythm_does_not_hide_a_real_shift(shape, attack):
     result, _ = rhythmic(10, priors)
 
     assert any(start * 1000 < alert.row < (start + 24) * 1000 for alert in opened(result))
+
+
+def test_two_attacks_a_day_apart_both_alert():
+    result, _ = rhythmic(
+        4, lambda hours: np.where((abs(hours - 36) < 3) | (abs(hours - 60) < 3), 0.3, 0.1)
+    )
+
+    assert len(opened(result)) == 2

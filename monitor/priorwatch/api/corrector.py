@@ -76,7 +76,9 @@ class _Route:
         if refused:
             raise InputError(refused[0])
         calibrated, values = baseline.calibrate(raw, self._stream), self._fields(fields)
-        part = Calibrated(self.model, _FIRST, raw, calibrated, self._stream, _FIRST, values, _FIRST)
+        part = Calibrated(
+            self.model, _FIRST, raw, calibrated, self._stream, _FIRST, values, _FIRST, calibrated
+        )
         scored = part.under(self._table, _FIRST)
         both: list[Any] = [
             each[0, places] if places else float(each[0, 1])

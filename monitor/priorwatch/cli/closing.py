@@ -47,6 +47,7 @@ def estimate_lines(summary: Record) -> list[str]:
             )
             rows.append([each, before, after, interval(model, each), check, applied])
         verdict = ["the prior has shifted" if model["shifted"] else "no shift shown"]
+        verdict[0] += " overall" * bool(model["segments"])
         verdict += [STATES["unreliable"]] * (not model["reliable"])
         verdict += ["EM did not converge"] * (not model["converged"])
         if model["raw_threshold"] is not None:
@@ -55,4 +56,13 @@ def estimate_lines(summary: Record) -> list[str]:
         lines += [_titled(summary, name) + "; ".join(verdict), *table(rows)]
         if len(classes) > 20:
             lines.append(f"  and {len(classes) - 20:,} classes that moved less")
+        moved = [(segment, own) for segment, own in model["segments"].items() if own["shifted"]]
+        for segment, own in moved[:MOST]:
+            each = most_moved(own["reference"], own["estimate"])[0]
+            before, after = (percent(own[key][each]) for key in ("reference", "estimate"))
+            doubt = "" if own["reliable"] else "; unreliable"
+            move = f"{before} -> {after} ({interval(own, each)})"
+            lines.append(f"segment {segment}, class {each}: {move}{doubt}")
+        if len(moved) > MOST:
+            lines.append(f"and {len(moved) - MOST:,} more segments that shifted")
     return lines

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.arrays import Bools, Floats, Ints, likeliest
 from priorwatch.errors import InputError
 
 Fields: TypeAlias = Mapping[str, Floats]
@@ -135,8 +135,7 @@ class CostMatrix:
             false_alarm, miss = self._regrets(fields)
             return (posterior[:, 1] * miss >= posterior[:, 0] * false_alarm).astype(np.int64)
         if self._mistakes_cost_alike:
-            likeliest: Ints = posterior.argmax(axis=1)
-            return likeliest
+            return likeliest(posterior)
         cheapest: Ints = self.expected(posterior, fields).argmin(axis=1)
         return cheapest
 

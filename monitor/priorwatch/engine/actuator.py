@@ -7,7 +7,7 @@ import numpy as np
 from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.blocks import Blocks, block_likelihood
 from priorwatch.engine.kernel import kernel
-from priorwatch.engine.misfit import Fit
+from priorwatch.engine.misfit import CLEAR_ROWS, Fit
 from priorwatch.engine.tracker import Track
 
 _MISFIT_WEIGHT = 50.0
@@ -16,9 +16,7 @@ _CAUTION = 3.0
 LEAST_TRUST = 0.7
 """Below this share of the estimated shift, a certain misfit is other drift."""
 _LEAST_MISFIT = 0.002
-_CLEAR_ROWS = 4000
-"""Rows without doubt after which other drift is over."""
-_DRIFTED, _CLEAR, _DISSENT = range(3)
+_DRIFTED, _CLEAR, _DOUBTED, _DISSENT = range(4)
 
 
 class Aims(NamedTuple):
@@ -35,11 +33,13 @@ class Actuator(NamedTuple):
 
     prior: Floats
     scalars: Floats
+    mixed: Floats
+    """``(K,)``: the prior that the segments' recent shares of the traffic alone would give."""
 
     @classmethod
     def at(cls, reference: Floats) -> "Actuator":
         """Before any row."""
-        return cls(reference.copy(), np.zeros((len(reference), _DISSENT + 1)))
+        return cls(reference.copy(), np.zeros((len(reference), _DISSENT + 1)), reference[0].copy())
 
     def aim(
         self,
@@ -47,6 +47,7 @@ class Actuator(NamedTuple):
         track: Track,
         acting: Bools,
         fit: Fit,
+        belief: Floats,
         reference: Floats,
         clarity: Floats,
         blur: Floats,
@@ -54,7 +55,7 @@ class Actuator(NamedTuple):
         """The prior to apply after each block. ``clarity`` and ``blur`` are ``(streams, K)``."""
         size = len(blocks.stream)
         aims = Aims(np.empty_like(track.estimate), np.empty(size), np.empty(size, bool))
-        _aim(self, blocks, track, acting, fit, reference, clarity, blur, aims)
+        _aim(self, blocks, track, acting, fit, belief, reference, clarity, blur, aims)
         return aims
 
 
@@ -68,18 +69,29 @@ def trust_in(estimate: Floats, reference: Floats, clarity: Floats, misfit: float
 
 
 @kernel
+def _discounted(estimate: float, reference: float, noise: float) -> float:
+    """The non-negative garrote. A fall is shrunk on the log scale, so a tiny share stays tiny."""
+    if estimate > reference:
+        return max(estimate - noise / (estimate - reference), reference)
+    return float(
+        min(estimate * np.exp(noise / (reference**2 * np.log(reference / estimate))), reference)
+    )
+
+
+@kernel
 def _aim(
     state: Actuator,
     blocks: Blocks,
     track: Track,
     acting: Bools,
     fit: Fit,
+    belief: Floats,
     reference: Floats,
     clarity: Floats,
     blur: Floats,
     out: Aims,
 ) -> None:
-    aimed, scalars = state
+    aimed, scalars, mixed = state
     estimates, variances, _ = track
     misfits, levels = fit
     priors, trusts, drifted = out
@@ -90,32 +102,37 @@ def _aim(
         s, trust = streams[b], 1.0
         if misfits[b] > 1e-9:
             trust = trust_in(estimates[b], reference[s], clarity[s], misfits[b])
-        if levels[b] == 2 and trust < LEAST_TRUST and (acting[b] or misfits[b] > _LEAST_MISFIT):
+        rows = starts[b + 1] - starts[b]
+        scalars[s, _CLEAR] = 0.0 if levels[b] else scalars[s, _CLEAR] + rows
+        # A doubt that keeps a shift uncorrected for this long must be told, certain or not.
+        doubted = acting[b] and trust < LEAST_TRUST
+        scalars[s, _DOUBTED] = scalars[s, _DOUBTED] + rows if doubted else 0.0
+        certain = levels[b] == 2 and trust < LEAST_TRUST and misfits[b] > _LEAST_MISFIT
+        if certain or (doubted and (levels[b] == 2 or scalars[s, _DOUBTED] > 2 * CLEAR_ROWS)):
             scalars[s, _DRIFTED] = 1.0
-        scalars[s, _CLEAR] = 0.0 if levels[b] else scalars[s, _CLEAR] + starts[b + 1] - starts[b]
-        if scalars[s, _CLEAR] > _CLEAR_ROWS:
+        if scalars[s, _CLEAR] > CLEAR_ROWS:
             scalars[s, _DRIFTED] = 0.0
 
-        moved, share = False, trust**2 if scalars[s, _DRIFTED] else trust
+        moved, share = False, belief[b] * (trust**2 if scalars[s, _DRIFTED] else trust)
         for k in range(classes):
             priors[b, k] = reference[s, k]
             shift = estimates[b, k] - reference[s, k]
             # A move that calibration error or noise could fake is dropped; a large one is kept.
             middle = reference[s, k] + shift / 2
-            noise = (
-                blur[s, k] ** 2 + caution * variances[b, k] * middle * (1 - middle) / clarity[s, k]
-            )
-            if acting[b] and shift**2 > noise:
-                priors[b, k] += shift - noise / shift
+            noise = caution * variances[b, k] * middle * (1 - middle) / clarity[s, k]
+            if acting[b] and shift**2 > noise + blur[s, k] ** 2:
+                calmed = estimates[b, k] - noise / shift
+                priors[b, k] = _discounted(calmed, reference[s, k], blur[s, k] ** 2)
                 moved = True
+        for k in range(classes if s else 0):
+            mixed[k] += rows / max(1000, 64 * len(reference)) * (reference[s, k] - mixed[k])
         if s and not moved:
             # A segment borrows its model's shift for as long as its own rows do not object.
             total = 0.0
             for k in range(classes):
                 moved |= aimed[0, k] != reference[0, k]
-                priors[b, k] *= aimed[0, k] / reference[0, k]
+                priors[b, k] *= aimed[0, k] / mixed[k]
                 total += priors[b, k]
-            rows = starts[b + 1] - starts[b]
             likelihood = (
                 block_likelihood(blocks, b, priors[b], reference[s]) / total**rows if moved else 1.0
             )

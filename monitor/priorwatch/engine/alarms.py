@@ -15,6 +15,8 @@ from priorwatch.engine.outlook import Outlook
 from priorwatch.stats.correction import logit
 
 _NAMED = 3
+_HOLDING = 10.0
+"""Evidence this far above the strict level is not draining."""
 
 
 class Reading(NamedTuple):
@@ -27,6 +29,7 @@ class Reading(NamedTuple):
     drifted: bool
     withheld: bool
     """The estimate is not yet fit to open an incident on."""
+    strict: float
     news: int
     estimate: Floats
     low: Floats
@@ -40,6 +43,9 @@ class Episode(Struct):
     """What one stream's alerts have said, and its recent swings."""
 
     news: int = 0
+    absorbed_until: int = 0
+    """The row until which a segment's shift counts as its model's, even if that has ended."""
+    patience: int = 0
     swinging: bool = False
     swings: list[rhythm.Swing] = []
 
@@ -87,7 +93,11 @@ class Alarms:
         episode = self._episodes.setdefault(reading.stream, Episode())
         if reading.drifted:
             incidents.resolve(shift, now, "this is not a pure change of prior: see other_drift")
-            if drift not in incidents and not (segment and Topic("other_drift") in incidents):
+            # When the whole model has drifted, a few segments are enough to show where.
+            named = sum(alert.kind == "other_drift" for alert in incidents.open.values())
+            if drift not in incidents and not (
+                segment and Topic("other_drift") in incidents and named > _NAMED
+            ):
                 incidents.fire(
                     drift,
                     now,
@@ -101,7 +111,7 @@ class Alarms:
             incidents.resolve(drift, now, "the scores fit the reference's classes again")
         if reading.drifted or not reading.shifted:
             incidents.resolve(shift, now, "the class shares are back at the reference")
-            episode.swinging = False
+            episode.swinging, episode.patience = False, 0
         elif not reading.withheld:
             self._shifted(reading, whole, episode, shift)
 
@@ -118,16 +128,24 @@ class Alarms:
         elif topic in incidents:
             if fresh:
                 incidents.fire(topic, reading.now, *self._describe(reading, moved))
-        else:
-            # A segment that merely moves with its model is part of the model's incident.
-            low, high = shifts[1:, moved[0]]
-            common = (logit(whole) - logit(priors[0]))[moved[0]]
-            along = (
-                abs(common) > self._margin
-                and low - 2 * self._margin < common < high + 2 * self._margin
-            )
-            if not (reading.stream and along and common * shifts[0, moved[0]] > 0):
-                incidents.fire(topic, reading.now, *self._describe(reading, moved), reading.onset)
+        elif not (reading.stream and self._absorbed(reading, whole, episode, moved[0], shifts)):
+            incidents.fire(topic, reading.now, *self._describe(reading, moved), reading.onset)
+
+    def _absorbed(
+        self, reading: Reading, whole: Floats, episode: Episode, leader: int, shifts: Floats
+    ) -> bool:
+        """Whether a segment merely moves with its model, or is still coming back with it."""
+        own, low, high = shifts[:, leader]
+        common = (logit(whole) - logit(self._baseline.prior))[leader]
+        near = low - 2 * self._margin < common < high + 2 * self._margin
+        if abs(common) > self._margin and near and common * own > 0:
+            episode.patience = episode.patience or 2 * (reading.now.row - reading.onset.row) + 1
+            episode.absorbed_until = reading.now.row + episode.patience
+            return True
+        waning = (
+            reading.now.row < episode.absorbed_until or reading.strict < _HOLDING or low < 0 < high
+        )
+        return bool(episode.patience and waning)
 
     def _period(self, reading: Reading, episode: Episode, leader: int, shifts: Floats) -> int:
         """The days after which this shift repeats an earlier one, or 0."""
@@ -139,7 +157,8 @@ class Alarms:
             swing = None if (high < 0 if swing.rising else low > 0) else swing
         if swing is None:
             start = reading.now.clock if episode.swinging else reading.onset.clock
-            swing = rhythm.begin(episode.swings, leader, bool(shifts[0, leader] > 0), int(start))
+            rising = bool(shifts[0, leader] > 0)
+            swing = rhythm.begin(episode.swings, leader, rising, int(start), reading.now.clock)
         episode.swinging, swing.end = True, int(reading.now.clock)
         size, low, high = shifts[:, swing.leader] * (1 if swing.rising else -1)
         swing.peak = max(swing.peak, float(size))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.classes import Classes
@@ -95,7 +96,10 @@ class Baseline:
 
     def calibrate(self, raw: Floats, streams: Ints) -> Floats:
         """Apply the frozen map to ``(n, K)`` probabilities, each row by its stream."""
-        calibrated = self.calibration(raw)
+        return self.tilted(self.calibration(raw), streams)
+
+    def tilted(self, calibrated: Floats, streams: NDArray[np.integer]) -> Floats:
+        """Turn the whole model's calibrated scores into those of each row's segment."""
         if not self.segments:
             return calibrated
         return reweight(calibrated, self.profiles.tilt.T.take(streams, axis=1).T)

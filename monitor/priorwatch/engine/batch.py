@@ -1,33 +1,42 @@
 """One prior for a whole file: a first pass estimates it, and a second corrects by it."""
 
+from dataclasses import replace as replace_rows
 from statistics import NormalDist
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from priorwatch.arrays import Floats
+from priorwatch.arrays import Floats, Ints, likeliest
 from priorwatch.engine.actuator import trust_in
+from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.events import Events
-from priorwatch.engine.limits import within_bounds
+from priorwatch.engine.limits import needed_caution, within_bounds
 from priorwatch.engine.misfit import Expectation, batch_misfit
+from priorwatch.engine.rival import CERTAIN, Rivalry
 from priorwatch.engine.rules import Draft, Rule, write_policies
-from priorwatch.engine.scorer import Calibrated, PolicyBook, prepare
-from priorwatch.stats.correction import normalise
+from priorwatch.engine.scorer import PolicyBook, prepare
+from priorwatch.engine.summary import Summary
+from priorwatch.stats.correction import logit, normalise, two_columns
+from priorwatch.stats.em import log_likelihood
 from priorwatch.stats.intervals import clarity_at, prior_interval, reference_error
-from priorwatch.stats.wilks import guard_width, score_slack, wilks_test
+from priorwatch.stats.wilks import score_slack, wilks_test
 
 LEVEL = 0.05
 _MISFIT_LEVEL = 1e-6
 _LEAST_TRUST = 0.5
-_MOST_CELLS = 2**24
-"""Past this many scores, a model of three or more classes is estimated from a random share."""
+_LEAST_ROWS = 30
+_MOST_CELLS, _MOST_ROWS = 2**24, 2**21
+"""Past this many scores or rows, a model is estimated from a random share of them."""
 _BINS_PER_LOGIT = 50
-_WIDEST_LOGIT = 30
+_CAPACITY_ROWS = 100_000
+_OBJECTION = 3.0
+"""Nats by which a segment's rows must prefer its reference not to borrow its model's shift."""
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
-    """One model's prior over a whole file."""
+    """The prior of one model, or one of its segments, over a whole file."""
 
     model: str
     rows: int
@@ -44,49 +53,35 @@ class Estimate(Struct, frozen=True, kw_only=True):
     shifted: bool
     reliable: bool
     misfit: float
-    threshold: float | None
-    raw_threshold: float | None
+    threshold: float | None = None
+    raw_threshold: float | None = None
+    segments: dict[str, "Estimate"] = {}
 
 
 class _Gathered:
-    """One model's calibrated scores, in bounded memory."""
+    """One model's accepted rows, thinned at random to bounded memory."""
 
     def __init__(self, model: Model) -> None:
-        classes = len(model.baseline.classes)
-        self.model, self.rows = model, 0
-        self.cells, self.decided = np.zeros(len(model.baseline.cells)), np.zeros(classes)
-        self._bins = np.zeros((2, 2 * _WIDEST_LOGIT * _BINS_PER_LOGIT + 1))
-        self._kept: list[tuple[Floats, Floats]] = []
+        self.model = model
+        self.rows = np.zeros(len(model.baseline.streams), np.int64)
+        self._most = min(_MOST_CELLS // len(model.baseline.classes), _MOST_ROWS)
+        self._kept: list[tuple[Summary, Floats]] = []
         self._share, self._rng = 1.0, np.random.default_rng(0)
 
-    def add(self, part: Calibrated) -> None:
-        scores, baseline = part.calibrated, self.model.baseline
-        self.rows += len(scores)
-        self.cells += np.bincount(baseline.cells(scores), minlength=len(self.cells))
-        self.decided += np.bincount(
-            (scores / baseline.prior).argmax(axis=1), minlength=len(self.decided)
-        )
-        if scores.shape[1] == 2:
-            logits = np.clip(np.log(scores[:, 1] / scores[:, 0]), -_WIDEST_LOGIT, _WIDEST_LOGIT)
-            bins = np.rint((logits + _WIDEST_LOGIT) * _BINS_PER_LOGIT).astype(np.int64)
-            self._bins[0] += np.bincount(bins, minlength=self._bins.shape[1])
-            np.add.at(self._bins[1], bins, scores[:, 1])
-            return
-        self._kept.append((scores, self._rng.random(len(scores))))
+    def add(self, rows: Summary) -> None:
+        self.rows[1:] += np.bincount(np.maximum(rows.stream, 0), minlength=len(self.rows))[1:]
+        self.rows[0] += len(rows)
+        self._kept.append((rows, self._rng.random(len(rows))))
         first = len(self._kept) - 1
-        while self.rows * self._share * scores.shape[1] > _MOST_CELLS:
+        while self.rows[0] * self._share > self._most:
             self._share, first = self._share / 2, 0
         if self._share < 1:
-            self._kept[first:] = [
-                (s[u < self._share], u[u < self._share]) for s, u in self._kept[first:]
-            ]
+            kept = [(s, u, np.flatnonzero(u < self._share)) for s, u in self._kept[first:]]
+            self._kept[first:] = [(s.take(keep), u[keep]) for s, u, keep in kept]
 
-    def weighted_rows(self) -> tuple[Floats, Floats]:
-        if self._kept:
-            scores = np.concatenate([scores for scores, _ in self._kept])
-            return scores, np.ones(len(scores))
-        counts, sums = self._bins[:, self._bins[0] > 0]
-        return np.column_stack([np.maximum(1 - sums / counts, 0), sums / counts]), counts
+    def drain(self) -> Summary:
+        kept, self._kept = self._kept, []
+        return Summary.join([rows for rows, _ in kept])
 
 
 class BatchEstimator:
@@ -99,77 +94,140 @@ class BatchEstimator:
 
     def add(self, events: Events) -> None:
         """Gather a batch's accepted rows."""
-        for part in prepare(events, self._catalog).parts:
-            name = part.model.name
+        for summary in prepare(events, self._catalog).summaries:
+            name, model = summary.model, self._catalog.find(summary.model)
+            if model is None or not summary.baseline or summary.rejected.all():
+                continue
             if name not in self._gathered and len(self._gathered) < self._catalog.monitor.max_keys:
-                self._gathered[name] = _Gathered(part.model)
+                self._gathered[name] = _Gathered(model)
             if name in self._gathered:
-                self._gathered[name].add(part)
+                self._gathered[name].add(summary.accepted())
 
     def finish(self) -> list[Estimate]:
         """Estimate each model's prior, and put its policies in ``book``."""
-        return [self._estimate(gathered) for gathered in self._gathered.values()]
+        return [self._finish(gathered) for gathered in self._gathered.values()]
 
-    def _estimate(self, gathered: _Gathered) -> Estimate:
-        model = gathered.model
+    def _finish(self, gathered: _Gathered) -> Estimate:
+        model, rows = gathered.model, gathered.drain()
+        baseline, priors = model.baseline, model.baseline.profiles.prior.copy()
+        expected = Expectation.of(baseline, _MISFIT_LEVEL / len(priors))
+        found = {0: self._estimate(model, 0, rows, expected)}
+        priors[0] = list(found[0].applied.values())
+        if baseline.segments:
+            found |= self._segments(model, rows, gathered.rows, priors, expected)
+
+        rules = [Rule(within_bounds(prior, model.bounds)) for prior in priors]
+        if model.limits.review_capacity:
+            some = np.random.default_rng(0).permutation(len(rows))[:_CAPACITY_ROWS]
+            caution = needed_caution(model, rules, rows.take(some), 1.0)
+            rules = [rule._replace(caution=caution) for rule in rules]
+        if model.limits.shadow:
+            rules = list(map(Rule, baseline.profiles.prior))
+        drafts = [
+            Draft(s, r, len(rules) + s, 0, None, "the whole file") for s, r in enumerate(rules)
+        ]
+        for stream, policy in enumerate(write_policies(model, drafts)):
+            self.book.put(policy)
+            if stream in found:
+                found[stream] = replace(
+                    found[stream],
+                    rows=int(gathered.rows[stream]),
+                    applied=policy.applied,
+                    threshold=policy.threshold,
+                    raw_threshold=policy.raw_threshold,
+                )
+        whole = found.pop(0)
+        return replace(whole, segments={baseline.segments[s - 1]: e for s, e in found.items()})
+
+    def _segments(
+        self, model: Model, rows: Summary, counts: Ints, priors: Floats, expected: Expectation
+    ) -> dict[int, Estimate]:
+        """Estimate each segment, and write the prior to apply to it into ``priors``."""
+        baseline, found = model.baseline, {}
+        reference = baseline.profiles.prior
+        # What the segments' shares of the traffic explain is no shift within any of them.
+        mixed = np.append(counts[0] - counts[1:].sum(), counts[1:]) @ reference / counts[0]
+        if (priors[0] != reference[0]).any():
+            priors[1:] = normalise(reference[1:] * priors[0] / mixed)
+        order = np.argsort(rows.stream, kind="stable")
+        starts = np.searchsorted(rows.stream[order], np.arange(len(priors) + 1))
+        for stream in (np.flatnonzero(np.diff(starts)[1:]) + 1).tolist():
+            own = rows.take(order[starts[stream] : starts[stream + 1]])
+            own = replace_rows(own, calibrated=baseline.tilted(own.calibrated, own.stream))
+            found[stream] = estimate = self._estimate(model, stream, own, expected)
+            if estimate.shifted:
+                priors[stream] = list(estimate.applied.values())
+            elif log_likelihood(own.calibrated, reference[stream], priors[stream]) < -_OBJECTION:
+                priors[stream] = reference[stream]
+        return found
+
+    def _estimate(
+        self, model: Model, stream: int, rows: Summary, expected: Expectation
+    ) -> Estimate:
         baseline, tolerance = model.baseline, self._catalog.tolerance(model.baseline)
-        profiles, reference = baseline.profiles, baseline.prior
+        profiles, reference = baseline.profiles, baseline.profiles.prior[stream]
         # One look at one file needs the guard only as wide as its own level.
-        width = min(guard_width(len(reference)), NormalDist().inv_cdf(1 - LEVEL / 2))
-        slack = score_slack(profiles.softness[0], profiles.error[0], tolerance, width)
-        scores, counts = gathered.weighted_rows()
+        level = LEVEL / len(baseline.segments) if stream else LEVEL
+        width = NormalDist().inv_cdf(1 - level / 2)
+        slack = score_slack(profiles.softness[stream], profiles.error[stream], tolerance, width)
+        scores, counts = _binned(rows.calibrated)
         test = wilks_test(scores, reference, counts, tolerance=slack / reference)
         estimate = test.estimate.prior
         clarity = clarity_at(baseline.clarity, estimate)
-        fixed = reference_error(estimate, clarity, profiles.counts[0], tolerance)
-        low, high = prior_interval(estimate, 1 / (test.estimate.rows * clarity) + fixed)
+        fixed = reference_error(estimate, clarity, profiles.counts[stream], tolerance)
+        low, high = prior_interval(estimate, 1 / (len(rows) * clarity) + fixed)
 
-        misfit, trust = 0.0, 1.0
-        if baseline.rows:
-            fit = batch_misfit(gathered.cells, estimate, 0, Expectation.of(baseline, _MISFIT_LEVEL))
-            misfit = float(fit.misfit[0])
-            if fit.level[0] == 2:
-                trust = trust_in(
-                    estimate, reference, clarity_at(baseline.clarity, reference), misfit
-                )
-        shifted, reliable = test.p_value < LEVEL, trust >= _LEAST_TRUST and not baseline.too_weak
+        cells = np.bincount(rows.cell, minlength=len(baseline.cells)).astype(np.float64)
+        misfit, reliable, share = _judge(baseline, stream, cells, estimate, expected)
+        shifted = test.p_value < level and len(rows) >= _LEAST_ROWS
         applied = reference
         if shifted and not baseline.too_weak:
-            ratio = np.maximum(estimate, np.minimum(reference, 0.01 / gathered.rows)) / reference
-            applied = normalise(reference * ratio ** (1.0 if reliable else trust**2))
-        if model.limits.shadow:
-            applied = reference
-
-        priors = enumerate(normalise(profiles.prior * applied / reference))
-        drafts = [
-            Draft(
-                s,
-                Rule(within_bounds(prior, model.bounds)),
-                len(profiles.prior) + s,
-                0,
-                None,
-                "the whole file",
-            )
-            for s, prior in priors
-        ]
-        policies = write_policies(model, drafts)
-        for policy in policies:
-            self.book.put(policy)
+            ratio = np.maximum(estimate, np.minimum(reference, 0.01 / len(rows))) / reference
+            applied = normalise(reference * ratio**share)
+        decided = np.bincount(likeliest(scores / reference), counts, len(reference))
         return Estimate(
             model=model.name,
-            rows=gathered.rows,
+            rows=len(rows),
             reference=baseline.named(reference),
             estimate=baseline.named(estimate),
-            applied=policies[0].applied,
+            applied=baseline.named(applied),
             low=baseline.named(low),
             high=baseline.named(high),
-            cross_check=baseline.cross_check(gathered.decided),
+            cross_check=None if stream else baseline.cross_check(decided.astype(np.float64)),
             converged=test.estimate.converged,
             statistic=test.statistic,
             p_value=test.p_value,
             shifted=shifted,
-            reliable=reliable,
+            reliable=reliable and not baseline.too_weak,
             misfit=misfit,
-            threshold=policies[0].threshold,
-            raw_threshold=policies[0].raw_threshold,
         )
+
+
+def _binned(scores: Floats) -> tuple[Floats, Floats]:
+    """Weighted rows: with two classes, those of nearly the same logit as one."""
+    if scores.shape[1] > 2:
+        return scores, np.ones(len(scores))
+    bins = np.rint((np.clip(logit(scores[:, 1]), -30, 30) + 30) * _BINS_PER_LOGIT).astype(np.int64)
+    counts, sums = np.bincount(bins).astype(np.float64), np.bincount(bins, scores[:, 1])
+    return two_columns(np.minimum(sums[counts > 0] / counts[counts > 0], 1)), counts[counts > 0]
+
+
+def _judge(
+    baseline: Baseline, stream: int, cells: Floats, estimate: Floats, expected: Expectation
+) -> tuple[float, bool, float]:
+    """The misfit, whether this is label shift, and the share of the shift, in logits, to apply."""
+    reference = baseline.profiles.prior[stream]
+    if not baseline.rows:
+        # With nothing to compare to, a minority class that fills the file is taken for a fault.
+        sane = not ((estimate > 0.97) & (reference <= 0.5)).any()
+        return 0.0, sane, float(sane)
+    fit = batch_misfit(cells, estimate, stream, expected)
+    misfit, trust, belief = float(fit.misfit[0]), 1.0, 1.0
+    if fit.level[0] == 2:
+        trust = trust_in(estimate, reference, clarity_at(baseline.clarity, reference), misfit)
+    reliable = trust >= _LEAST_TRUST
+    share = 1.0 if reliable else trust**2
+    if rivalry := Rivalry.of(baseline):
+        lead = 0.0 if stream else rivalry.weigh(cells, estimate)
+        belief, reliable = float(rivalry.belief(np.array(lead))), reliable and lead < CERTAIN
+    return misfit, reliable, share * belief

@@ -12,7 +12,7 @@ from priorwatch.engine.kernel import BLOCK, kernel
 from priorwatch.engine.summary import Summary
 
 MICROSECOND = timedelta(microseconds=1)
-_ROWS, _CLOCK, _BEHIND, _GAP = range(4)
+_ROWS, _CLOCK, _BEHIND, _AHEAD, _GAP, _LONGEST = range(6)
 """Places among the counters. The last four are the latest times."""
 _PATIENCE = 256
 _DAY = 86_400_000_000
@@ -50,7 +50,7 @@ class Buffers(NamedTuple):
             np.zeros((streams, BLOCK), np.uint8),
             np.zeros(streams, np.int64),
             np.full(streams, NO_TIME),
-            np.array([row, NO_TIME, 0, 0] + [NO_TIME] * 4),
+            np.array([row, NO_TIME, 0, 0, 0, _DAY] + [NO_TIME] * 4),
         )
 
     @property
@@ -63,15 +63,18 @@ class Buffers(NamedTuple):
         """Event time in microseconds, or ``NO_TIME``."""
         return int(self.counters[_CLOCK])
 
-    def add(self, rows: Summary, window: timedelta, flush: bool = False) -> Blocks:
-        """Take accepted rows, and return the blocks that they close; with ``flush``, all."""
+    def add(self, rows: Summary, tilt: Floats, window: timedelta, flush: bool = False) -> Blocks:
+        """Take accepted rows, and return the blocks that they close; with ``flush``, all.
+
+        A segment's blocks hold its own calibration, which its row of ``tilt`` gives.
+        """
         most = len(rows) * min(len(self.filled), 2) + int(self.filled.sum())
         starts, *marks = np.empty((5, most + 1), np.int64)
         scores = np.empty((most, self.scores.shape[2]))
         out = Blocks(scores, np.empty(most, np.uint8), starts, *marks)
         columns = np.ascontiguousarray(rows.calibrated.T)
         ts, span = np.array(rows.ts), window // MICROSECOND
-        size = _cut(self, columns, rows.cell, rows.stream, rows.counts, ts, span, flush, out)
+        size = _cut(self, columns, rows.cell, rows.stream, rows.counts, ts, tilt, span, flush, out)
         return Blocks(out.scores, out.cells, starts[: size + 1], *(mark[:size] for mark in marks))
 
 
@@ -91,6 +94,23 @@ def block_likelihood(blocks: Blocks, b: int, prior: Floats, reference: Floats) -
 def _median(a: int, b: int, c: int, d: int, e: int) -> int:
     low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
     return max(min(low, high), min(max(low, high), e))
+
+
+@kernel
+def _advance(counters: Ints, clock: int, now: int) -> int:
+    """The new clock. It leaps ahead, or falls back, only once many rows in a row agree."""
+    if clock == NO_TIME or now == NO_TIME:
+        return max(clock, now)
+    counters[_BEHIND] = counters[_BEHIND] + 1 if now < clock - _DAY else 0
+    counters[_AHEAD] = counters[_AHEAD] + 1 if now > clock + 7 * counters[_LONGEST] else 0
+    if counters[_BEHIND] > _PATIENCE:
+        counters[_LONGEST] = _DAY
+        return now
+    if now <= clock or 0 < counters[_AHEAD] < BLOCK:
+        return clock
+    counters[_GAP] = max(counters[_GAP], now - clock)
+    counters[_LONGEST] = min(max(counters[_LONGEST], now - clock), 60 * _DAY)
+    return now
 
 
 @kernel
@@ -115,6 +135,7 @@ def _cut(
     stream: NDArray[np.int32],
     counts: NDArray[np.int32],
     ts: Ints,
+    tilt: Floats,
     window: int,
     flush: bool,
     out: Blocks,
@@ -123,7 +144,7 @@ def _cut(
     # A literal zero would make Numba compile `_close` a second time.
     out.starts[0] = 0
     classes, size = len(columns), int(out.starts[0])
-    row, clock, behind = counters[_ROWS], counters[_CLOCK], counters[_BEHIND]
+    row, clock = counters[_ROWS], counters[_CLOCK]
     a, b, c, d = counters[-4], counters[-3], counters[-2], counters[-1]
 
     for r in range(len(ts)):
@@ -131,12 +152,7 @@ def _cut(
             # The clock follows a median, so that no row, nor two, can move it.
             now = _median(a, b, c, d, ts[r])
             a, b, c, d = b, c, d, ts[r]
-            # A burst of times from the future must not leave the clock there for good.
-            behind = behind + 1 if now != NO_TIME and now + _DAY < clock else 0
-            if now > clock or behind > _PATIENCE:
-                if clock != NO_TIME:
-                    counters[_GAP] = max(counters[_GAP], now - clock)
-                clock = now
+            clock = _advance(counters, clock, now)
         own = max(stream[r], 0)
         for turn in range(2 if own else 1):
             s = own * turn
@@ -146,8 +162,11 @@ def _cut(
                 size = _close(buffers, out, s, size, row, clock)
                 opened[s] = clock
             held_cells[s, filled[s]] = cell[r]
+            total = 0.0 if s else 1.0
+            for k in range(classes if s else 0):
+                total += columns[k, r] * tilt[s, k]
             for k in range(classes):
-                held[s, filled[s], k] = columns[k, r]
+                held[s, filled[s], k] = columns[k, r] * tilt[s, k] / total if s else columns[k, r]
             filled[s] += 1
         row += counts[r]
         for turn in range(2 if own else 1):
@@ -156,6 +175,6 @@ def _cut(
     for s in range(len(filled) if flush else 0):
         if filled[s]:
             size = _close(buffers, out, s, size, row, clock)
-    counters[_ROWS], counters[_CLOCK], counters[_BEHIND] = row, clock, behind
+    counters[_ROWS], counters[_CLOCK] = row, clock
     counters[-4], counters[-3], counters[-2], counters[-1] = a, b, c, d
     return size

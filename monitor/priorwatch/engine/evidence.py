@@ -14,11 +14,16 @@ from priorwatch.engine.detector import Detector, Levels
 from priorwatch.engine.guard import build_guard
 from priorwatch.engine.misfit import Expectation, Fit, Misfit
 from priorwatch.engine.phases import QUIET, SHIFTED, Phases, Verdicts
+from priorwatch.engine.rival import CERTAIN, Rival, Rivalry
 from priorwatch.engine.tracker import Tracker
 from priorwatch.stats.intervals import clarity_at, prior_interval, reference_error
 
 _ROWS_PER_MISFIT_TRIAL = 4
 """Overlapping misfit checks are each given the budget of this many rows."""
+_EVEN = 400.0
+"""The mean likelihood ratio at which half of a shift that has not alerted is applied."""
+_OFFSET_MISFIT = 0.01
+"""What a certain offset on every score counts as."""
 
 
 class Findings(NamedTuple):
@@ -45,6 +50,7 @@ class Stages(Struct):
     detector: Detector
     phases: Phases
     misfit: Misfit
+    rival: Rival
     actuator: Actuator
 
 
@@ -60,6 +66,7 @@ class Evidence:
         level = _ROWS_PER_MISFIT_TRIAL / catalog.monitor.false_alarms
         self._expected = Expectation.of(baseline, min(level, 1e-3 / catalog.keys))
         reference = baseline.profiles.prior
+        self._rivalry = Rivalry.of(baseline)
         self._clarity = clarity_at(baseline.clarity, reference)
         self.stages = stored or Stages(
             Buffers.empty(len(reference), len(baseline.classes), row),
@@ -67,6 +74,7 @@ class Evidence:
             Detector.at(reference, self._guard, row),
             Phases.at(reference),
             Misfit.at(baseline),
+            Rival.at(baseline),
             Actuator.at(reference),
         )
 
@@ -80,7 +88,16 @@ class Evidence:
         verdicts = stages.phases.judge(blocks, levels, estimate, reference, guard.min_change)
         acting = (verdicts.phase != QUIET) & (not baseline.too_weak)
         fit = stages.misfit.check(blocks, estimate, acting, reference, self._expected)
-        aims = stages.actuator.aim(blocks, track, acting, fit, reference, self._clarity, guard.blur)
+        belief = np.where(verdicts.phase == SHIFTED, 1, levels.lenient / (levels.lenient + _EVEN))
+        if self._rivalry:
+            lead = stages.rival.follow(blocks, estimate, acting, self._rivalry)
+            belief *= self._rivalry.belief(lead)
+            offset = (lead > CERTAIN) & (blocks.stream == 0)
+            fit.level[offset] = 2
+            fit.misfit[offset] = np.maximum(fit.misfit[offset], _OFFSET_MISFIT)
+        aims = stages.actuator.aim(
+            blocks, track, acting, fit, belief, reference, self._clarity, guard.blur
+        )
         low, high = self.interval(estimate, variance, blocks.stream)
         shifted = (verdicts.phase == SHIFTED) & acting
         unclear = shifted & (len(baseline.classes) > 2)

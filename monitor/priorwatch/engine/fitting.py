@@ -19,7 +19,6 @@ from priorwatch.errors import InputError
 from priorwatch.stats.calibration import Calibration, Link
 from priorwatch.stats.calibration_fit import fit_calibration
 from priorwatch.stats.cells import Cells
-from priorwatch.stats.correction import reweight
 from priorwatch.stats.em import estimate_prior
 from priorwatch.stats.intervals import GRID, clarity_table
 from priorwatch.stats.sample import Sample, subsample
@@ -65,8 +64,8 @@ def _fit(
     warnings: list[str] = []
     classes = infer_classes(events, rows, positive, stated, warnings)
     offered = len(rows)
-    faults = {row: events.faults[row] for row in np.intersect1d(rows, list(events.faults))}
-    rows = np.setdiff1d(rows, list(faults), assume_unique=True)
+    unread = np.isin(rows, list(events.faults))
+    faults, rows = {row: events.faults[row] for row in rows[unread]}, rows[~unread]
     raw, refused = probabilities(events, rows, classes, scale)
     rows = np.setdiff1d(rows, list(refused), assume_unique=True)
     if faults := faults | refused:
@@ -77,12 +76,9 @@ def _fit(
         warnings.append(found)
 
     labels = _labels(events, rows, classes, stated, warnings)
-    if labels is not None:
-        rows, raw, labels = (
-            rows[labels >= 0],
-            np.asfortranarray(raw[labels >= 0]),
-            labels[labels >= 0],
-        )
+    if labels is not None and labels.min() < 0:
+        known = labels >= 0
+        rows, raw, labels = rows[known], np.asfortranarray(raw[known]), labels[known]
     if len(rows) < LEAST_ROWS and (labels is not None or offered):
         raise InputError(f"a reference needs at least {LEAST_ROWS} usable rows, not {len(rows)}")
     segments, streams = _segments(events.segment, rows)
@@ -92,7 +88,6 @@ def _fit(
         refuse_backwards(raw, labels, classes)
         warnings += thin_classes(labels, classes)
         calibration = fit_calibration(raw, labels)
-        tilt = segment_tilts(calibration(raw), labels, streams, len(tilt))
     else:
         calibration = _trusting(raw, _stated_prior(stated, classes))
         warnings.append(
@@ -101,7 +96,9 @@ def _fit(
             "model will be misread"
         )
 
-    calibrated = reweight(calibration(raw), tilt[streams]) if segments else calibration(raw)
+    calibrated = calibration(raw)
+    if segments and labels is not None:
+        tilt = segment_tilts(calibrated, labels, streams, len(tilt))
     fields = {name: values[rows] for name, values in events.fields.items()}
     if trained is None or len(rows):
         cells = Cells.fit(calibrated)
@@ -122,7 +119,7 @@ def _fit(
 
     digest = hashlib.sha256(repr((classes.names, scale, segments)).encode())
     for array in (raw.T, streams, labels if trained is None else trained):
-        digest.update(np.asarray(array, np.float32).tobytes())
+        digest.update(np.ascontiguousarray(array, np.float32).data)
     return Baseline(
         classes=classes,
         scale=scale,
@@ -183,7 +180,8 @@ def _labels(
         if stated is None:
             raise InputError("the reference has no labels; add them, or give --training-prior")
         return None
-    labels, codes = classes.bind(events.label)[rows], events.label.codes[rows]
+    codes = events.label.codes[rows]
+    labels = classes.bind(Coded(codes, events.label.names))
     if (strangers := codes[(labels < 0) & (codes >= 0)]).size:
         raise InputError(f"the label {events.label.names[strangers[0]]!r} has no score column")
     if labels.max() == labels[labels >= 0].min():

@@ -1,5 +1,6 @@
 """Whether events arrive at all, and in a fit state: ``silence`` and ``data_quality`` alerts."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from math import ceil, log
 
@@ -13,10 +14,13 @@ from priorwatch.engine.incidents import Incidents, Point, Topic
 from priorwatch.engine.summary import Summary
 
 _KEEP = 0.5 ** (1 / 256)
-_SURGE, _CALM = 0.05, 0.02
+_SURGE, _CALM = 0.05, 0.01
 """The fading shares of rejected rows at which a surge begins and ends."""
 _LEAST_SILENCE = timedelta(minutes=15) // MICROSECOND
-_OPEN = 2**62
+_LONGEST_HOLD = 10_000
+"""Accepted rows after which learning goes on in spite of a surge, which must not blind it."""
+_ONE_SEGMENT = 12
+"""Rejects in a row from one segment that put a surge down to it."""
 
 REJECTS = Topic("data_quality", cause="rejects")
 SILENCE = Topic("silence")
@@ -30,14 +34,16 @@ class Intake(Struct):
     share: float = 0.0
     """The fading share of rejects, as of row ``read_then``."""
     read_then: int = 0
-    holds: list[tuple[int, int]] = []
-    """The latest surges, as accepted rows before and at the end of each."""
+    holds: list[tuple[int, int, int]] = []
+    """The latest surges, as accepted rows before and at the end, and the one segment held."""
+    suspect: tuple[int, int] = (0, 0)
+    """The segment of the last reject, and how many in a row it has had."""
     heard: int | None = None
     """The wall-clock time at which ``heard_rows`` was first seen."""
     heard_rows: int = 0
     longest_gap: int = 0
 
-    def count(self, summary: Summary, incidents: Incidents) -> None:
+    def count(self, summary: Summary, incidents: Incidents, segments: Sequence[str] = ()) -> None:
         """Count a summary's rows, and fire or resolve a surge of rejects."""
         self.holds = self.holds[-2:]
         before = self.accepted + self.rejected
@@ -54,7 +60,8 @@ class Intake(Struct):
             if end <= until:
                 place = int(np.searchsorted(read, end))
                 row = int(accepted[place] - max(read[place] - end, 0) * ~summary.rejected[place])
-                self.holds[-1] = (self.holds[-1][0], row)
+                start, latest, stream = self.holds[-1]
+                self.holds[-1] = (start, min(row, latest), stream)
                 incidents.resolve(REJECTS, Point(row, summary.ts[place]), "rows are readable again")
 
         for place in np.flatnonzero(summary.rejected).tolist():
@@ -62,22 +69,27 @@ class Intake(Struct):
             settle(now - count)
             self.share = self.share * _KEEP ** (now - self.read_then) + 1 - _KEEP**count
             self.read_then = now
+            stream = max(int(summary.stream[place]), 0)
+            self.suspect = (stream, self.suspect[1] + count if stream == self.suspect[0] else count)
             if self.share > _SURGE and REJECTS not in incidents:
-                self.holds.append((int(accepted[place]), _OPEN))
-                incidents.fire(
-                    REJECTS,
-                    Point(accepted[place], summary.ts[place]),
-                    f"over {_SURGE:.0%} of recent rows were rejected, so the policy is held; "
-                    "the rejects give each reason",
+                stream *= self.suspect[1] >= _ONE_SEGMENT
+                row = int(accepted[place])
+                self.holds.append((row, row + _LONGEST_HOLD, stream))
+                whose = f"all of segment {segments[stream - 1]!r}, so its" if stream else "so the"
+                message = (
+                    f"{_SURGE:.0%} of the last few hundred rows were rejected, {whose} policy "
+                    f"is held for up to {_LONGEST_HOLD:,} rows; the rejects give each reason"
                 )
+                incidents.fire(REJECTS, Point(row, summary.ts[place]), message)
         settle(int(read[-1]))
         self.accepted, self.rejected = int(accepted[-1]), int(read[-1] - accepted[-1])
 
-    def held(self, rows: Ints) -> Bools:
-        """Whether a surge was on just before each of these row counts was reached."""
+    def held(self, rows: Ints, streams: Ints) -> Bools:
+        """Whether a surge held each stream just before its row count was reached."""
         held = np.zeros(len(rows), bool)
-        for start, end in self.holds:
-            held[np.searchsorted(rows, start, "right") : np.searchsorted(rows, end, "right")] = True
+        for start, end, stream in self.holds:
+            span = slice(*np.searchsorted(rows, [start, end], "right"))
+            held[span] = streams[span] == stream if stream else True
         return held
 
     def listen(self, now: int, limit: timedelta | None, incidents: Incidents) -> bool:

@@ -40,15 +40,14 @@ def labelled_rows(
     delay: int | timedelta | None,
     known_at: Ints | None = None,
 ) -> Labelled:
-    """Rows with their labels, each due at ``known_at`` or, without that, after ``delay``."""
+    """Rows with their labels, each due once both ``known_at`` and ``delay`` have passed."""
     due_row, due_ts = row + 1, np.full(len(row), NO_TIME)
     if isinstance(delay, timedelta):
         due_ts = np.where(ts == NO_TIME, -(NO_TIME + 1), ts + delay // MICROSECOND)
     elif delay:
         due_row = np.where(row < 0, 0, due_row + delay)
     if known_at is not None:
-        stated = known_at != NO_TIME
-        due_row, due_ts = np.where(stated, row + 1, due_row), np.where(stated, known_at, due_ts)
+        due_ts = np.maximum(due_ts, known_at)
     rows = Labelled(
         model.name, model.baseline.fingerprint, calibrated, ts, labels, row, due_row, due_ts
     )

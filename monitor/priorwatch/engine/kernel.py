@@ -20,13 +20,6 @@ def kernel(function: F) -> F:
     from numba import njit
 
     # Kernels allocate nothing, so they do without reference counts, which cost more than the maths.
-    fast = {"contract", "reassoc", "arcp", "nsz"}
-    compiled = njit(
-        cache=True,
-        nogil=True,
-        error_model="numpy",
-        fastmath=fast,
-        _nrt=False,
-        no_cfunc_wrapper=True,
-    )(function)
-    return cast(F, compiled)
+    # Fast maths is left off: with it, a sum's last digit depends on where its arrays lie in memory.
+    compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+    return cast(F, compiled(function))

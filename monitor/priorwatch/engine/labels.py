@@ -1,5 +1,7 @@
 """One model's late labels: waiting until they are due, then steering and auditing."""
 
+from itertools import pairwise
+
 import numpy as np
 from msgspec import Struct
 
@@ -43,8 +45,7 @@ class Labels:
     ) -> Steering:
         """Adjust each block's aim by the labels due by then, and watch their loss."""
         due = self._due(blocks)
-        reference = self._baseline.profiles.prior
-        steering = self.state.recalibrator.steer(blocks, estimates, aims, reference, due)
+        steering = self.state.recalibrator.steer(blocks, estimates, aims, self._baseline, due)
         used = ~np.isnan(steering.excess) & (steering.kind[due.block] >= SELECTIVE)
         block = due.block[used]
         random = steering.kind[block] == RANDOM
@@ -69,10 +70,13 @@ class Labels:
         if not self.state.waiting:
             return Arrivals(np.zeros((0, classes)), nothing, nothing, nothing, nothing, nothing)
         rows = Labelled.join(self.state.waiting)
-        block = np.maximum(
-            np.searchsorted(blocks.row, rows.due_row),
-            np.searchsorted(np.maximum.accumulate(blocks.clock), rows.due_ts),
-        )
+        block = np.full(len(rows), len(blocks.row))
+        first = np.searchsorted(blocks.row, rows.due_row)
+        # The clock only rises between the rare places where it falls back.
+        edges = [0, *np.flatnonzero(blocks.clock[1:] < blocks.clock[:-1]) + 1, len(blocks.row)]
+        for start, stop in reversed(list(pairwise(edges))):
+            due = np.maximum(first, start + np.searchsorted(blocks.clock[start:stop], rows.due_ts))
+            block = np.where(due < stop, due, block)
         later = block == len(blocks.row)
         self.state.waiting = (
             [rows.take(np.flatnonzero(later)[-self._horizon :])] if later.any() else []

@@ -57,7 +57,9 @@ def needed_caution(model: Model, rules: list[Rule], recent: Summary, current: fl
         np.array([[rule.power] for rule in rules]),
     )
     weights = rule_weights(model.baseline.profiles.prior, prior, power)
-    corrected = reweight(recent.calibrated, weights[streams], power[streams])
+    corrected = reweight(
+        model.baseline.tilted(recent.calibrated, streams), weights[streams], power[streams]
+    )
     fields = dict(zip(model.fields, recent.costs.T, strict=True))
 
     def fits(steps: int) -> bool:

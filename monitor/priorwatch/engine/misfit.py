@@ -21,14 +21,17 @@ _MEMORY = 8000.0
 """The half-life, in rows, of the worst misfit seen beyond the alert level."""
 _REMEMBERED = 0.05
 """The most misfit that is remembered, so that a burst of nonsense is outlived."""
+CLEAR_ROWS = 4000
+"""Rows without doubt after which a misfit is over, and forgotten."""
 _DOUBT_LEVEL = 1e-4
 _IDLE_ROWS = 256
 _STILL = 2e-4
 """Rows between checks, unless a correction follows an estimate that moves by more than this."""
 _MOST_UNDERCOUNT = 3.0
+_SWEEPS = (3, 12)
 _WARM_UP = 2000
 _ROWS, _SQUARES = 0, 1
-_WAITED, _WORST, _NOW, _SURE, _LEARNT = range(5)
+_WAITED, _WORST, _NOW, _SURE, _CLEAR, _LEARNT = range(6)
 
 
 class Expectation(NamedTuple):
@@ -192,6 +195,9 @@ def _compare(
         deviance = mean - seen + (seen * np.log(seen / mean) if seen > 1e-12 else 0.0)
         divergence += deviance
         chi_square += 2 * deviance * work[weight, c]
+        # However small the reference, scores stuck in one cell are no mixture of its classes.
+        if seen > 0.9 and mean < 0.6 and rows > 100:
+            chi_square += rows
     return divergence, chi_square
 
 
@@ -251,19 +257,19 @@ def _check(
             misfit, certain, level = 0.0, 0.0, 0
             for h in range(3):
                 effective = sizes[s, h, _ROWS] ** 2 / sizes[s, h, _SQUARES]
-                divergence, chi_square = _compare(
-                    observed[s, h], effective, shares[s, h], tables[s], counts[s],
-                    mixture[s, h], fitted[s, h], work, 3,
-                )  # fmt: skip
-                if chi_square > limits[s, 0]:
-                    # Rule out that the mixture merely lags a shift before casting doubt.
-                    divergence, chi_square = _compare(
-                        observed[s, h], effective, shares[s, h], tables[s], counts[s],
-                        mixture[s, h], fitted[s, h], work, 12,
-                    )  # fmt: skip
+                divergence, chi_square = 0.0, np.inf
+                # A second, longer fit rules out that the mixture merely lags a shift.
+                for sweeps in _SWEEPS:
+                    if chi_square > limits[s, 0]:
+                        divergence, chi_square = _compare(
+                            observed[s, h], effective, shares[s, h], tables[s], counts[s],
+                            mixture[s, h], fitted[s, h], work, sweeps,
+                        )  # fmt: skip
                 misfit = max(misfit, divergence * (1 - limits[s, 0] / chi_square))
                 certain = max(certain, divergence * (1 - limits[s, 1] / chi_square))
                 level = max(level, (chi_square > limits[s, 0]) + (chi_square > limits[s, 1]))
             scalars[s, _WAITED], scalars[s, _NOW], scalars[s, _SURE] = 0.0, misfit, level
             scalars[s, _WORST] = max(scalars[s, _WORST], min(certain, _REMEMBERED))
+        scalars[s, _CLEAR] = 0.0 if scalars[s, _SURE] else scalars[s, _CLEAR] + rows
+        scalars[s, _WORST] *= scalars[s, _CLEAR] <= CLEAR_ROWS
         misfits[b], levels[b] = max(scalars[s, _NOW], scalars[s, _WORST]), int(scalars[s, _SURE])

@@ -22,7 +22,9 @@ class LossHistory(Struct):
 
     groups: list[float] = []
     open_group: list[float] = []
-    changed: bool = False
+    mean: float = 0.0
+    before: float | None = None
+    """ADWIN's mean now, and the lowest that it had just before a change."""
     degraded: bool = False
 
 
@@ -33,11 +35,6 @@ class LossWatch:
         self.history = history
         self._material = GROUP * expected_loss / 4
         self._adwin: Any = None
-
-    @property
-    def excess(self) -> float:
-        """The mean excess loss per row in ADWIN's window."""
-        return float(self._adwin.estimation) / GROUP
 
     def add(self, losses: Floats, random: Bools) -> list[tuple[int, bool, float]]:
         """Take each label's loss. Returns where ``degraded`` changed, to what, and the excess.
@@ -51,21 +48,25 @@ class LossWatch:
         history.open_group = values[whole:].tolist()
         for index, total in enumerate(np.reshape(values[:whole], (-1, GROUP)).sum(axis=1).tolist()):
             adwin = self._advance(total)
-            history.changed |= adwin.drift_detected
-            calm = not history.degraded and adwin.estimation <= self._material
-            if calm or adwin.width < _LEAST_GROUPS:
-                continue
+            if adwin.drift_detected:
+                history.before = min(
+                    history.mean, np.inf if history.before is None else history.before
+                )
+            history.mean = adwin.estimation
             place = (index + 1) * GROUP - 1 - start
+            level = (
+                0.0 if random[place] else history.mean if history.before is None else history.before
+            )
+            rise = history.mean - max(level, 0.0)
+            if not (history.degraded or rise > self._material) or adwin.width < _LEAST_GROUPS:
+                continue
             if history.degraded:
-                degraded = adwin.estimation > self._material / 2
-                history.changed = degraded
+                degraded = rise > self._material / 2
             else:
-                error = max(adwin.variance, 0.0) ** 0.5 / adwin.width
-                degraded = adwin.estimation - 4 * error > self._material
-                degraded &= bool(random[place]) or history.changed
+                degraded = rise - 4 * max(adwin.variance, 0.0) ** 0.5 / adwin.width > self._material
             if degraded != history.degraded:
                 history.degraded = degraded
-                changes.append((place, degraded, self.excess))
+                changes.append((place, degraded, rise / GROUP))
         return changes
 
     def _advance(self, total: float) -> Any:

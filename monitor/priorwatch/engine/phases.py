@@ -13,7 +13,7 @@ from priorwatch.engine.detector import Levels
 from priorwatch.engine.kernel import BLOCK, kernel
 
 QUIET, ACTING, SHIFTED = range(3)
-_ACT, _STOP = 30.0, 3.0
+_ACT, _STOP = 30.0, 10.0
 """The mean likelihood ratios at which acting starts and stops."""
 _VIOLENT = 3e5
 _RUN = 6
@@ -127,7 +127,7 @@ def _judge(
             if strict >= 1:
                 own[_CALM] = 0.0
                 adopt = _adoption(own, estimates[b], level[s], span, min_change)
-            elif lenient < (_STOP if levels.away[b] else _ACT):
+            elif lenient < (_STOP / 3 if levels.away[b] else _ACT):
                 own[_CALM] += span / 4 if levels.away[b] else span
                 if own[_CALM] > max(256.0, min(own[_DELAY], 20_000.0)):
                     own[_PHASE] = QUIET

@@ -91,7 +91,7 @@ class Engine:
         return Output(scored, rejects, update)
 
     def add_labels(self, ids: Sequence[str | None], labels: Coded, ts: Ints | None = None) -> None:
-        """Take labels by id. Each is due when event time reaches its ``ts``, or after the delay."""
+        """Take labels by id. Each is due once its ``ts`` and the delay have both passed."""
         for labelled in self.joiner.match(ids, labels, ts):
             self._unsent.append(self.learner.learn(labelled))
 
@@ -105,10 +105,10 @@ class Engine:
         if isinstance(delay, timedelta) and events.ts is None and not start:
             raise InputError("a label delay in time needs a time column; give the delay in rows")
         if not self._by_id:
-            found = [labelled_rows(part.model, part.calibrated, part.labels, part.ts, row, delay)]
+            found = [labelled_rows(part.model, part.pooled, part.labels, part.ts, row, delay)]
         elif (known := events.ids) is not None:
             ids = [known[index] for index in part.rows.tolist()]
-            found = self.joiner.remember(part.model.name, ids, part.calibrated, part.ts, row)
+            found = self.joiner.remember(part.model.name, ids, part.pooled, part.ts, row)
         else:
             found = []
         self._unsent += map(self.learner.learn, found)

@@ -20,8 +20,6 @@ def segment_tilts(calibrated: Floats, labels: Ints, streams: Ints, size: int) ->
     """Each segment's own calibration bias, shrunk by how much segments are seen to differ."""
     classes = calibrated.shape[1]
     bias = np.zeros((size, classes))
-    if size == 1:
-        return np.exp(bias)
     seen = np.bincount(streams * classes + labels, minlength=bias.size).reshape(bias.shape)
     spread = None
     for _ in range(12):
@@ -46,14 +44,18 @@ def profile(
         values[0] = values.sum(axis=0)
         return values
 
-    def mean(values: Floats, borrowed: float) -> Floats:
-        totals = by_stream(_sums(streams, values, size))
-        means: Floats = (totals + borrowed * totals[0] / rows[0]) / (rows + borrowed)
+    def mean(whole: Floats, own: Floats) -> Floats:
+        overall = whole.mean(axis=0)
+        means: Floats = (_sums(streams, own, size) + _BORROWED_ROWS * overall) / (
+            rows + _BORROWED_ROWS
+        )
+        means[0] = overall
         return means
 
     rows = by_stream(np.bincount(streams, minlength=size).astype(np.float64))[:, None]
-    prior = normalise(np.maximum(mean(calibrated, _BORROWED_ROWS), _LEAST_PRIOR))
-    squares = mean(calibrated**2, _BORROWED_ROWS)
+    tilted = reweight(calibrated, tilt[streams]) if size > 1 else calibrated
+    prior = normalise(np.maximum(mean(calibrated, tilted), _LEAST_PRIOR))
+    squares = mean(calibrated**2, tilted**2)
     place = streams * len(cells) + cells(calibrated)
     shape = (size, len(cells), classes)
     soft = counts = by_stream(_sums(place, calibrated, size * len(cells)).reshape(shape))

@@ -28,7 +28,11 @@ _STIFFNESS = 2.0
 """The precision with which recalibration is drawn back to none."""
 _LEAST_POWER = 0.02
 _LEAST_LABELS = 64
-FEW, ONE_SIDED, SELECTIVE, RANDOM = range(4)
+_LEAST_RARE = 40
+"""Labels must be enough to hold this many rows outside the main class before they steer."""
+_LEANING = 3.5
+"""Standard errors by which labelled rows may lean toward or away from the main class."""
+FEW, ONE_SIDED, SELECTIVE, UNPROVEN, RANDOM = range(5)
 _USED, _SPACING, _REACH, _LABELLED, _TOO_LATE, _KIND = range(6)
 
 
@@ -50,7 +54,7 @@ class Steering(NamedTuple):
     prior: Floats
     power: Floats
     kind: Ints
-    """Whether labels so far are ``FEW``, ``ONE_SIDED``, ``SELECTIVE`` by score, or ``RANDOM``."""
+    """Whether labels so far are a ``RANDOM`` sample of the rows, or why not."""
     excess: Floats
     """For each label, the squared error beyond what the guarded correction expected."""
 
@@ -93,15 +97,27 @@ class Recalibrator(NamedTuple):
         )
 
     def steer(
-        self, blocks: Blocks, estimates: Floats, aims: Floats, reference: Floats, new: Arrivals
+        self, blocks: Blocks, estimates: Floats, aims: Floats, baseline: Baseline, new: Arrivals
     ) -> Steering:
         """Learn from the labels as they fall due, and adjust the aim after each block."""
+        reference, joint = baseline.profiles.prior, baseline.profiles.cells[0] * baseline.prior
+        rarity = 1 - joint[:, baseline.prior.argmax()] / (joint.sum(axis=1) + 1e-300)
         size, own = len(blocks.stream), reference[blocks.stream]
         out = Steering(
             np.empty_like(aims), np.empty(size), np.empty(size, np.int64), np.empty(len(new.row))
         )
         work = np.zeros((3, max(reference.shape[1] + 1, len(CANDIDATES))))
-        _steer(self, blocks, np.log(estimates / own), np.log(aims / own), reference, new, work, out)
+        _steer(
+            self,
+            blocks,
+            np.log(estimates / own),
+            np.log(aims / own),
+            reference,
+            rarity,
+            new,
+            work,
+            out,
+        )
         unsteered = out.kind != RANDOM
         out.prior[unsteered] = aims[unsteered]
         return out
@@ -112,7 +128,7 @@ class Recalibrator(NamedTuple):
         report: dict[str, object] = {
             "labelled": int(self.counters[_LABELLED]),
             "too_late": int(self.counters[_TOO_LATE]),
-            "sample": ("few", "selective", "selective", "random")[kind],
+            "sample": ("few", "selective", "selective", "few", "random")[kind],
         }
         if kind == RANDOM:
             seen, estimated = self.audit / self.audit[0].sum()
@@ -194,9 +210,11 @@ def _learn(
 
 
 @kernel
-def _tally(state: Recalibrator, slot: int, cell: int, label: int, reference: Floats) -> None:
+def _tally(
+    state: Recalibrator, slot: int, cell: int, label: int, reference: Floats, keep: float
+) -> None:
     """Set one label beside the rows, and the estimate, of its time."""
-    cells, audit, keep, rows = state.cells, state.audit, 1 - np.log(2.0) / _AUDITING, 0.0
+    cells, audit, rows = state.cells, state.audit, 0.0
     for c in range(cells.shape[1]):
         rows += state.past_cells[slot, c]
     for c in range(cells.shape[1] if rows else 0):
@@ -208,19 +226,30 @@ def _tally(state: Recalibrator, slot: int, cell: int, label: int, reference: Flo
 
 
 @kernel
-def _kind(cells: Floats, audit: Floats, reference: Floats, last: int) -> int:
+def _kind(
+    cells: Floats, audit: Floats, reference: Floats, rarity: Floats, rare: float, last: int
+) -> int:
     """Labels that do not fall where the rows of their time fell are no random sample."""
-    count = divergence = 0.0
+    count = divergence = lean = mean = square = 0.0
     for c in range(cells.shape[1]):
         count += cells[0, c]
         divergence += cells[0, c] * np.log((cells[0, c] + 1e-9) / (cells[1, c] + 0.1))
+        lean += (cells[0, c] - cells[1, c]) * rarity[c]
+        mean += cells[1, c] * rarity[c]
+        square += cells[1, c] * rarity[c] ** 2
     if count < _LEAST_LABELS:
         return FEW
     for k in range(len(reference)):
-        if audit[0, k] > 0.9 * count and max(audit[1, k] / count, reference[k]) < 0.5:
+        due = min(count - audit[1, k], count * (1 - reference[k]))
+        if count - audit[0, k] < 0.15 * due and due > 10:
             return ONE_SIDED
-    allowed = max(cells.shape[1] + 10, 0.01 * count) * (0.5 if last == SELECTIVE else 1.0)
-    return SELECTIVE if divergence > allowed else RANDOM
+    strictness = 0.6 if last == SELECTIVE else 1.0
+    if divergence > strictness * max(cells.shape[1] + 10, 0.01 * count):
+        return SELECTIVE
+    # A rare class is too few rows to show in the divergence. Fading lowers the variance.
+    if lean**2 > (strictness * _LEANING) ** 2 * 0.7 * (square - mean**2 / count) + 1:
+        return SELECTIVE
+    return RANDOM if count * rare > _LEAST_RARE else UNPROVEN
 
 
 @kernel
@@ -261,12 +290,16 @@ def _steer(
     full: Floats,
     guarded: Floats,
     reference: Floats,
+    rarity: Floats,
     new: Arrivals,
     work: Floats,
     out: Steering,
 ) -> None:
     fits, past, marks, counters = state.fits, state.past, state.past_marks, state.counters
-    whole, i, slot = reference[0], 0, 0
+    whole, i, slot, rare = reference[0], 0, 0, 1.0
+    for k in range(len(whole)):
+        rare = min(rare, 1 - whole[k])
+    keep = 1 - np.log(2.0) / max(_AUDITING, 2 * _LEAST_RARE / rare)
     for b in range(len(blocks.stream)):
         s, last, first = blocks.stream[b], counters[_USED] - 1, i
         for r in range(blocks.starts[b], blocks.starts[b + 1] if s == 0 else 0):
@@ -287,10 +320,15 @@ def _steer(
                 for f in range(2):
                     _predict(logs, past[slot], 0.0, 1.0, fits[f], whole, work[0])
                     _learn(fits[f], state.information[f], _FADES[f], logs, label, work[0])
-                _tally(state, slot, new.cells[i], label, whole)
+                _tally(state, slot, new.cells[i], label, whole, keep)
             i += 1
         if i > first:
-            counters[_KIND] = _kind(state.cells, state.audit, whole, counters[_KIND])
+            counters[_KIND] = _kind(state.cells, state.audit, whole, rarity, rare, counters[_KIND])
+        if i > first and ONE_SIDED <= counters[_KIND] <= SELECTIVE:
+            for c in range(len(CANDIDATES)):
+                state.losses[c] = 0.0
+            for k in range(len(whole) + 1):
+                fits[0, k] = fits[1, k] = 0.0
         power = _blend(state, full[b], guarded[b], reference[s], work[1], out.prior[b])
         out.kind[b], out.power[b] = counters[_KIND], power if counters[_KIND] == RANDOM else 1.0
 

@@ -100,7 +100,7 @@ def cautious(corrected: Floats, caution: Floats | float) -> Floats:
 
 def rule_weights(reference: Floats, prior: Floats, power: Floats | float) -> Floats:
     """The weights with which a score equal to the reference prior is corrected to ``prior``."""
-    weights: Floats = prior / reference**power
+    weights: Floats = prior / reference * np.exp((1 - power) * np.log(reference))
     return weights
 
 

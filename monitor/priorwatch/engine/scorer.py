@@ -8,7 +8,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.events import NO_TIME, Events
+from priorwatch.engine.events import NO_TIME, Coded, Events
 from priorwatch.engine.inputs import probabilities
 from priorwatch.engine.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
 from priorwatch.engine.records import Policy
@@ -33,6 +33,8 @@ class Calibrated:
     labels: Ints
     fields: Mapping[str, Floats]
     ts: Ints
+    pooled: Floats
+    """As ``calibrated``, but without any segment's own bias: what the learner is told."""
 
     def under(self, table: RuleTable, index: Ints) -> "Scored":
         """Correct and decide each row by the policy at its index."""
@@ -135,11 +137,11 @@ def prepare(events: Events, catalog: Catalog) -> Prepared:
         reason = f"the model has no baseline: {key[:LONGEST_KEY]!r}"
         batch.rejects.update(dict.fromkeys(rows[~unreadable[rows]].tolist(), reason))
         if (strangers := strangers + 1) <= _MOST_STRANGERS:
-            batch.summaries.append(replace(Summary.blank(key[:LONGEST_KEY], ts[rows]), note=reason))
+            batch.summaries.append(Summary.blank(key[:LONGEST_KEY], ts[rows]))
         else:
             strays.append(rows)
     if several and len(events):
-        batch.summaries.append(_strays(np.concatenate([np.arange(0), *strays]), ts, batch.rejects))
+        batch.summaries.append(_strays(np.concatenate([np.arange(0), *strays]), ts))
     return batch._replace(rejects=dict(sorted(batch.rejects.items())))
 
 
@@ -158,46 +160,44 @@ def _prepare_model(
         rows = np.setdiff1d(rows, list(refused), assume_unique=True)
     chosen = slice(None) if len(rows) == len(events) else rows
 
-    found, stranger = np.zeros(len(rows), np.int64), ""
+    offered_streams, stranger = np.zeros(len(offered), np.int64), ""
+    place = slice(None) if len(rows) == len(offered) else np.searchsorted(offered, rows)
     if events.segment is not None and baseline.segments:
-        segment = events.segment._replace(codes=events.segment.codes[chosen])
-        found = segment.lookup([baseline.streams.get(name, -1) for name in segment.names], 0)
-        if found.min(initial=0) < 0:
-            stranger = segment.names[segment.codes[found.argmin()]][:LONGEST_KEY]
-    streams = np.maximum(found, 0) if stranger else found
+        names, codes = events.segment.names, events.segment.codes
+        table = [baseline.streams.get(name, -1) for name in names]
+        offered_streams = Coded(codes[offered], names).lookup(table, 0)
+        if offered_streams[place].min(initial=0) < 0:
+            stranger = names[codes[rows[offered_streams[place].argmin()]]][:LONGEST_KEY]
+    streams = np.maximum(offered_streams[place], 0)
     labels = np.full(len(rows), -1)
     if events.label is not None:
         labels = baseline.classes.bind(events.label._replace(codes=events.label.codes[chosen]))
     fields = {name: events.fields[name][chosen] for name in model.fields if name in events.fields}
-    calibrated = baseline.calibrate(raw, streams)
+    calibrated = baseline.calibration(raw)
     if len(rows):
-        part = Calibrated(model, rows, raw, calibrated, streams, labels, fields, ts[chosen])
-        batch.parts.append(part)
+        own = baseline.tilted(calibrated, streams)
+        batch.parts.append(
+            Calibrated(model, rows, raw, own, streams, labels, fields, ts[chosen], calibrated)
+        )
 
     sent = model.fields if model.limits.review_capacity else ()
     summary = Summary.blank(model.name, ts[offered], len(baseline.classes), len(sent))
-    place: slice | Ints = slice(None)
     if len(rows) == len(offered):
         summary = replace(summary, calibrated=calibrated)
     else:
-        place = np.searchsorted(offered, rows)
         summary.calibrated[place] = calibrated
-    summary.cell[place], summary.stream[place] = baseline.cells(calibrated), found
+    summary.cell[place], summary.stream[:] = baseline.cells(calibrated), offered_streams
     summary.rejected[place] = False
     for column, name in enumerate(sent if len(rows) else ()):
         summary.costs[place, column] = fields[name]
-    note = batch.rejects.get(int(offered[summary.rejected.argmax()]), "")[:LONGEST_KEY]
-    batch.summaries.append(
-        replace(summary, baseline=baseline.fingerprint, note=note, stranger=stranger)
-    )
+    batch.summaries.append(replace(summary, baseline=baseline.fingerprint, stranger=stranger))
 
 
-def _strays(rows: Ints, ts: Ints, rejects: Mapping[int, str]) -> Summary:
+def _strays(rows: Ints, ts: Ints) -> Summary:
     """Rejected rows of no known model, with the runs of other rows between them as counts."""
     ends = np.union1d(np.concatenate([rows, rows[rows > 0] - 1]), [len(ts) - 1])
     return replace(
         Summary.blank(NO_MODEL, ts[ends]),
         counts=np.diff(ends, prepend=-1).astype(np.int32),
         rejected=np.isin(ends, rows),
-        note=rejects[int(rows.min())][:LONGEST_KEY] if len(rows) else "",
     )

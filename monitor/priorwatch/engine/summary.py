@@ -1,7 +1,7 @@
 """What scorers and joiners tell the learner: rows in order, each standing for one or more."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -83,9 +83,7 @@ class Summary(_Rows):
     rejected: Bools
     costs: Floats
     """``(m, fields)``: the cost fields, sent only when a review capacity needs them."""
-    note: str = field(default="")
-    """The first rejection's reason."""
-    stranger: str = field(default="")
+    stranger: str = ""
     """The first segment that the reference lacks."""
 
     _KIND = "summary"
@@ -112,6 +110,10 @@ class Summary(_Rows):
         """How many stream rows it stands for, accepted or not."""
         return int(self.counts.sum())
 
+    def accepted(self) -> "Summary":
+        """The rows that were not rejected."""
+        return self.take(~self.rejected) if self.rejected.any() else self
+
     @classmethod
     def merge(cls, parts: Sequence["Summary"]) -> "Summary":
         """One model's summaries as one, ordered by event time.
@@ -126,7 +128,6 @@ class Summary(_Rows):
         ]
         joined = replace(
             cls.join(parts),
-            note=next((part.note for part in parts if part.note), ""),
             stranger=next((part.stranger for part in parts if part.stranger), ""),
         )
         return joined.take(np.argsort(joined.ts, kind="stable"))

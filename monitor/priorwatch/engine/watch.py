@@ -88,8 +88,8 @@ class Watch:
 
     def update(self, summary: Summary, *, flush: bool = False, gaps: bool = False) -> Update:
         """Learn from a summary. With ``gaps``, a jump in event time can be a silence."""
-        self.intake.count(summary, self.incidents)
-        rows = summary.take(~summary.rejected) if summary.rejected.any() else summary
+        self.intake.count(summary, self.incidents, self.model.baseline.segments)
+        rows = summary.accepted()
         if summary.stranger and _STRANGER not in self.incidents and rows.stream.min(initial=0) < 0:
             first = int(rows.stream.argmin())
             message = (
@@ -99,7 +99,9 @@ class Watch:
             place = Point(self.now.row + rows.counts[:first].sum(), rows.ts[first])
             self.incidents.fire(_STRANGER, place, message)
         recent = self._remember(rows)
-        blocks = self._buffers.add(rows, self._settings.window, flush)
+        blocks = self._buffers.add(
+            rows, self.model.baseline.profiles.tilt, self._settings.window, flush
+        )
         if not len(blocks.stream):
             return self.drain()
         if gaps and (limit := self._settings.silence):
@@ -153,7 +155,7 @@ class Watch:
                 blocks, found.estimate, prior, self.incidents
             )
             steered = kind == RANDOM
-        held = self.intake.held(blocks.row)
+        held = self.intake.held(blocks.row, blocks.stream)
         doubted = held | ~found.reliable
         reference = self.model.baseline.profiles.prior
         withheld = doubted | found.unclear
@@ -195,6 +197,7 @@ class Watch:
                 shifted=bool(found.shifted[block]),
                 drifted=bool(found.aims.drifted[block]),
                 withheld=bool(withheld[block]),
+                strict=float(found.levels.strict[block]),
                 news=int(found.verdicts.news[block]),
                 estimate=found.estimate[block],
                 low=found.low[block],

@@ -196,6 +196,12 @@ def _adjust(stream: Stream) -> str:
     if stream.model.limits.shadow:
         move = f"; the raw threshold would go from {old} to {new}" * (old != new)
         return f"Shadow mode applies nothing. Turn it off to correct the decisions{move}."
+    idle, paid = stream.paid("calibrated"), stream.paid("priorwatch")
+    if idle and paid and paid > idle + 0.02 * abs(idle) and not stream.model.limits.review_capacity:
+        return (
+            "Do not act on this yet: by the labels the correction cost more than doing nothing, so "
+            "it may be no prior shift. Let late labels steer it, or fit a new baseline."
+        )
     advice = "Act on the corrected decisions"
     if old != new:
         advice += f", or move your threshold on the raw score from {old} to {new}"

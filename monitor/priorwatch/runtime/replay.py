@@ -147,8 +147,14 @@ def replay(
         send(last.alerts)
         if not journal.traces:
             timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
-    summary = rows.summary(_records(engine.learner.status(), journal.first))
+    statuses = engine.learner.status()
+    summary = rows.summary(_records(statuses, journal.first))
     summary["warnings"] += order.warnings()
+    if catalog.expects_labels and not any(status.labels.get("labelled") for status in statuses):
+        summary["warnings"].append(
+            "no late label was used; check that ids match the log's, that the log has times if "
+            "the labels do, and that the delay is shorter than the log"
+        )
     summary["incidents_by_kind"] = dict(sorted(journal.opened.items()))
     summary["incidents"] = msgspec.to_builtins(list(journal.incidents.values()))
     results.write_summary(summary, folder)

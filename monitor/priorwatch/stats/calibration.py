@@ -59,7 +59,8 @@ class Calibration:
         for slope, feature in zip(self.slopes[1:], features[1:], strict=True):
             logits += slope * feature
         if len(self.bias) > 2:
-            return softmax(logits + self.bias)
+            logits += self.bias
+            return softmax(logits)
         odds = np.exp(np.clip(logits[:, 0] + (self.bias[1] - self.bias[0]), -60, 60))
         shares = np.empty((2, len(odds)))
         np.divide(1, 1 + odds, out=shares[0])

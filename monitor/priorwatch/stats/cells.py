@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from priorwatch.arrays import Floats
+from priorwatch.arrays import Floats, likeliest
 
 MOST_GROUPS = 10
 """With more classes than this, class ``i`` shares its cells with class ``i + MOST_GROUPS``."""
@@ -24,7 +24,7 @@ class Cells:
         if scores.shape[1] == 2:
             # Each class gets half the cells, however rare it is.
             return cls(_edges(scores[:, 1], scores @ (1 / scores.sum(axis=0)), 9)[None])
-        top, group = scores.max(axis=1), scores.argmax(axis=1) % MOST_GROUPS
+        top, group = scores.max(axis=1), likeliest(scores) % MOST_GROUPS
         groups = [top[group == index] for index in range(min(scores.shape[1], MOST_GROUPS))]
         return cls(np.array([_edges(own, np.ones(len(own)), 3) for own in groups]))
 
@@ -44,7 +44,7 @@ class Cells:
         if scores.shape[1] == 2:
             value, edges, cell = scores[:, 1], self.edges[0], np.zeros(len(scores), np.uint8)
         else:
-            group = scores.argmax(axis=1) % MOST_GROUPS
+            group = likeliest(scores) % MOST_GROUPS
             value, edges = scores.max(axis=1), self.edges[group].T
             cell = (group * (len(edges) + 1)).astype(np.uint8)
         for edge in edges:

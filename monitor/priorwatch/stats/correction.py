@@ -32,7 +32,10 @@ def normalise(weights: Floats) -> Floats:
 
 def softmax(logits: Floats) -> Floats:
     """Probabilities proportional to ``exp(logits)`` along the last axis."""
-    return normalise(np.exp(logits - logits.max(axis=-1, keepdims=True)))
+    shares: Floats = logits - logits.max(axis=-1, keepdims=True)
+    np.exp(shares, out=shares)
+    shares /= row_totals(shares)[..., None]
+    return shares
 
 
 def logit(share: Floats) -> Floats:

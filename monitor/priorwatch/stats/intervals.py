@@ -73,4 +73,6 @@ def prior_interval(prior: Floats, variance: Floats) -> tuple[Floats, Floats]:
     pull = _Z**2 * variance
     centre, half = prior + pull / 2, np.sqrt(pull * prior * (1 - prior) + pull**2 / 4)
     low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
-    return low * (prior > variance), np.where(1 - prior > variance, high, 1)
+    return np.where(prior > variance, np.maximum(low, 0), 0), np.where(
+        1 - prior > variance, high, 1
+    )

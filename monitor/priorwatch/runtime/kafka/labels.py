@@ -39,7 +39,7 @@ def scores_to_remember(
 ) -> Iterator[wire.Scores]:
     """Every scored event, in records that fit a message."""
     for part in parts:
-        calibrated = part.calibrated.astype("<f4")
+        calibrated = part.pooled.astype("<f4")
         step = max(1, (max_bytes - 1000) // (_TEXT_BYTES + 8 + 4 * calibrated.shape[1]))
         for start in range(0, len(part.rows), step):
             rows = slice(start, start + step)
