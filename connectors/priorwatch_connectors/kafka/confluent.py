@@ -1,8 +1,8 @@
 """The Kafka interface over confluent-kafka, which wraps librdkafka."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +12,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[at
 from confluent_kafka.cimpl import NewTopic
 
 from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.kafka.deadline import within
 from priorwatch_connectors.kafka.interface import (
     BATCH_OVERHEAD,
     CLOSE_SECONDS,
@@ -26,7 +27,9 @@ from priorwatch_connectors.kafka.interface import (
     Producer,
     rows,
 )
+from priorwatch_connectors.kafka.logs import Sparing
 
+_log = Sparing("confluent_kafka")
 _REFUSALS = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -71,7 +74,7 @@ class ConfluentCluster(Cluster):
             "allow.auto.create.topics": False,
             "enable.metrics.push": False,
             "reconnect.backoff.max.ms": 1000,
-            "logger": logging.getLogger("confluent_kafka"),
+            "logger": _log.logger,
         }
         self._options: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
         self._causes: list[str] = []
@@ -245,7 +248,9 @@ class _Producer(Producer):
                 options | {"on_delivery": lambda error, _: failures.append(error)}
             )
             if self._transactional:
-                self._client.init_transactions(REQUEST_SECONDS)
+                within(
+                    2 * REQUEST_SECONDS, partial(self._client.init_transactions, REQUEST_SECONDS)
+                )
 
     def _begin(self) -> None:
         if self._transactional and not self._open:
@@ -287,13 +292,17 @@ class _Producer(Producer):
         if not offsets.keys() <= set(consumer.assignment.partitions):
             raise Interrupted("cannot commit: the partitions went to another member")
         positions = [TopicPartition(consumer.topic, *each) for each in offsets.items()]
+        client, membership = self._client, consumer.assignment.membership
+
+        def in_transaction() -> None:
+            if positions:
+                client.send_offsets_to_transaction(positions, membership, self._patience)
+            client.commit_transaction(self._patience)
+
         with _translated("commit"):
             if self._transactional:
                 self._begin()
-                if positions:
-                    membership = consumer.assignment.membership
-                    self._client.send_offsets_to_transaction(positions, membership, self._patience)
-                self._client.commit_transaction(self._patience)
+                within(2 * self._patience, in_transaction)
                 self._open = False
                 return
             self.flush()
@@ -303,8 +312,8 @@ class _Producer(Producer):
                         raise KafkaException(answer.error)
 
     def close(self) -> None:
-        with suppress(KafkaException):
-            self._client.purge()
+        with suppress(KafkaException, Interrupted):
+            self._client.purge(blocking=False)
             if self._open:
-                self._client.abort_transaction(CLOSE_SECONDS)
+                within(2 * CLOSE_SECONDS, partial(self._client.abort_transaction, CLOSE_SECONDS))
         del self._client

@@ -1,10 +1,8 @@
 """The Kafka interface over kafka-python, which is pure Python."""
 
 import logging
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from kafka import (
@@ -17,8 +15,10 @@ from kafka import (
     errors,
 )
 from kafka.admin import ConfigResource
+from kafka.net.compat import KafkaNetClient
 
 from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.kafka.deadline import within
 from priorwatch_connectors.kafka.interface import (
     BATCH_OVERHEAD,
     CLOSE_SECONDS,
@@ -33,6 +33,7 @@ from priorwatch_connectors.kafka.interface import (
     Producer,
     rows,
 )
+from priorwatch_connectors.kafka.logs import Sparing
 
 _REQUEST_MS = round(REQUEST_SECONDS * 1000)
 _REFUSALS = (
@@ -59,41 +60,29 @@ def _translated(doing: str) -> Iterator[None]:
         raise (ConnectorError if refused else Interrupted)(f"cannot {doing}: {error}") from None
 
 
-def _bounded(seconds: float, call: Callable[[], object]) -> None:
-    """Give up on a call for which kafka-python has no timeout."""
-    outcome: Future[object] = Future()
+def _started(kind: Any, **options: Any) -> Any:
+    """Make a client. One that fails to start would leave its network thread running."""
+    with ExitStack() as undo:
 
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as error:
-            outcome.set_exception(error)
+        def network(**settings: Any) -> Any:
+            return undo.enter_context(closing(KafkaNetClient(**settings)))
 
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        outcome.result(seconds)
-    except TimeoutError:
-        raise errors.KafkaTimeoutError("the broker does not answer") from None
+        client = kind(**options, kafka_client=network)
+        undo.pop_all()
+    return client
 
 
-class _Log(logging.Handler):
-    """Passes on a line every few seconds, where an outage makes kafka-python log hundreds."""
-
+class _Log(Sparing):
     cause = "no answer"
     """Why a connection last failed: kafka-python logs that, and raises only a timeout."""
-    _quiet_until = 0.0
 
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
             self.cause = str(record.args[1])
-        if record.created >= self._quiet_until and logging.root.hasHandlers():
-            self._quiet_until = record.created + 5
-            logging.root.handle(record)
+        super().emit(record)
 
 
-_log = _Log(logging.WARNING)
-logging.getLogger("kafka").addHandler(_log)
-logging.getLogger("kafka").propagate = False
+_log = _Log("kafka")
 
 
 class PureCluster(Cluster):
@@ -142,7 +131,8 @@ class PureCluster(Cluster):
     def consumer(self, topic: str, group: str, *, join: bool = True) -> Consumer:
         session_ms = round(self._connection.session_seconds * 1000)
         with _translated(f"read {topic}"):
-            client = KafkaConsumer(
+            client = _started(
+                KafkaConsumer,
                 **self._lean,
                 group_id=group if join else None,
                 session_timeout_ms=session_ms,
@@ -158,7 +148,8 @@ class PureCluster(Cluster):
     def producer(self, transactional_id: str | None, max_bytes: int) -> Producer:
         patience = self._connection.session_seconds
         with _translated("start a producer"):
-            client = KafkaProducer(
+            client = _started(
+                KafkaProducer,
                 **self._lean,
                 transactional_id=transactional_id,
                 transaction_timeout_ms=round(patience * 1000),
@@ -251,8 +242,8 @@ class _Consumer(Consumer):
         return offset
 
     def close(self) -> None:
-        with suppress(errors.KafkaError):
-            _bounded(2 * CLOSE_SECONDS, lambda: self.client.close(False, CLOSE_SECONDS * 1000))
+        with suppress(errors.KafkaError, Interrupted):
+            within(2 * CLOSE_SECONDS, lambda: self.client.close(False, CLOSE_SECONDS * 1000))
 
 
 class _Producer(Producer):
@@ -291,7 +282,11 @@ class _Producer(Producer):
 
     def flush(self) -> None:
         with _translated("write"):
-            self._client.flush(self._patience)
+            try:
+                self._client.flush(self._patience)
+            except errors.KafkaTimeoutError:
+                self._open = False  # An abort would wait for ever; the next producer does it.
+                raise
             sent, self._sent = self._sent, []
             for future in sent:
                 if not future.succeeded():
@@ -316,15 +311,15 @@ class _Producer(Producer):
         with _translated("commit"):
             if self._transactional:
                 self._begin()
-                _bounded(self._patience, finish)
+                within(self._patience, finish)
                 self._open = False
             elif positions:
                 consumer.client.commit(positions, timeout_ms=self._patience * 1000)
 
     def close(self) -> None:
         if self._open:
-            with suppress(errors.KafkaError):
-                _bounded(CLOSE_SECONDS, self._client.abort_transaction)
+            with suppress(errors.KafkaError, Interrupted):
+                within(CLOSE_SECONDS, self._client.abort_transaction)
         try:
             self._client.close(timeout=0)
         except errors.KafkaError:
