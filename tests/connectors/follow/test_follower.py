@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.follow.follower import MAX_LINE_BYTES, Follower
+from priorwatch_connectors.follow.follower import Follower
+from priorwatch_connectors.follow.source import MAX_LINE_BYTES
 
 
 class Log:
@@ -48,7 +49,8 @@ class Log:
 
     def restart(self):
         self.reader.close()
-        self.reader = Follower(self.path, self.reader.position, lambda: self.gaps.append(1))
+        position, retired = self.reader.position, self.reader.retired.positions
+        self.reader = Follower(self.path, position, lambda: self.gaps.append(1), retired)
 
     def read_one(self):
         block = self.reader.read(lambda lines, top: len(lines), self.block)
@@ -121,6 +123,33 @@ def test_a_renamed_file_is_followed_while_it_is_still_being_written(log):
     log.touch(".old")
     log.restart()
     assert log.read() == b"four\n"
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_lines_added_long_after_a_rename_are_read_once(log, stopped, compressed):
+    def read():
+        if stopped:
+            log.restart()
+        return log.read()
+
+    log.write(b"one\n")
+    assert read() == b"one\n"
+    log.rotate()
+    log.write(b"two\n")
+    assert read() == b"two\n"
+    log.write(b"late\n", ".1")
+    assert read() == b"late\n"
+    log.write(b"later\n", ".1")
+    log.rotate()
+    if compressed:
+        old = log.path.with_name("app.log.2")
+        old.with_name("app.log.2.gz").write_bytes(gzip.compress(old.read_bytes()))
+        shutil.copystat(old, f"{old}.gz")
+        old.unlink()
+    log.write(b"three\n")
+    assert sorted(read().split()) == [b"later", b"three"]
+    assert (read(), log.gaps) == (b"", [])
 
 
 @pytest.mark.parametrize("stopped", [False, True])

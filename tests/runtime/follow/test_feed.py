@@ -1,5 +1,7 @@
 """A followed file reads the same however its bytes arrive, and through any restart."""
 
+import os
+
 import msgspec
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.follow.feed import Feed, FeedState
 from priorwatch.runtime.follow.formats import MAX_RECORD_LINES
 from priorwatch.settings.input import InputSettings
-from priorwatch_connectors.follow.follower import MAX_LINE_BYTES
+from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.follow.source import MAX_LINE_BYTES
 
 
 class Reader:
@@ -61,6 +64,24 @@ def test_a_new_header_is_obeyed_and_a_missing_one_is_remembered(tmp_path):
     assert read(b"score,id\n0.2,0.9\n") == [0.2]
     read.path.write_bytes(b"")
     assert read(b"0.3,0.9\n") == [0.3]
+
+
+def test_a_row_added_to_a_rotated_file_is_read_under_that_files_header(tmp_path):
+    read = Reader(tmp_path / "log.csv")
+    assert read(b"id,score\n0.9,0.1\n") == [0.1]
+    old = read.path.rename(tmp_path / "log.csv.1")
+    os.utime(old, (1, 1))
+    assert read(b"score,id\n0.2,0.9\n") == [0.2]
+    with old.open("ab") as file:
+        file.write(b"0.9,0.3\n")
+    assert read(b"0.4,0.9\n") == [0.3, 0.4]
+    assert read(b"") == []
+
+
+@pytest.mark.parametrize("data", [b"score\r0.1\r0.2\r", b'{"score":0.1}\r{"score":0.2}\r'])
+def test_lines_that_end_with_a_carriage_return_alone_are_refused(tmp_path, data):
+    with pytest.raises(ConnectorError, match="carriage return alone"):
+        Reader(tmp_path / "log")(data)
 
 
 def test_a_quote_that_never_closes_costs_one_row(tmp_path):

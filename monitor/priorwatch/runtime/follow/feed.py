@@ -19,7 +19,8 @@ from priorwatch_connectors.files.delimited import HEADER_LINES, Header, find_hea
 from priorwatch_connectors.files.records import nested_columns, to_columns
 from priorwatch_connectors.files.rows import Rows
 from priorwatch_connectors.files.sources import display_name
-from priorwatch_connectors.follow.follower import Follower, Position
+from priorwatch_connectors.follow.follower import Follower
+from priorwatch_connectors.follow.source import Block, Position
 
 log = structlog.get_logger()
 
@@ -36,6 +37,9 @@ class FeedState(msgspec.Struct):
     format: Literal["csv", "jsonl"] | None = None
     header: Header | None = None
     spelling: dict[str, str | None] | None = None
+    retired: list[Position] = []
+    retired_headers: dict[int, Header] = {}
+    """By inode, for lines that are added to a CSV file after its rotation."""
 
 
 class Feed:
@@ -44,7 +48,7 @@ class Feed:
     def __init__(self, path: Path, stored: FeedState | None) -> None:
         self._source = display_name(str(path))
         self.state = stored or FeedState(display_name(path.name))
-        self._follower = Follower(path, self.state.position, self._warn_of_gap)
+        self._follower = Follower(path, self.state.position, self._warn_of_gap, self.state.retired)
         self.state.position = self._follower.position
 
     def configure(self, decoder: Decoder, needs: Collection[str]) -> None:
@@ -75,11 +79,12 @@ class Feed:
         if (block := self._follower.read(self._cut, about)) is None:
             return None
         state = self.state
+        self._note_retired()
         batch: JsonBatch | CsvBatch
         try:
             state.format = state.format or self._format_of(block.data)
             if state.format == "csv":
-                batch = self._read_csv(self._text(block.data), block.line)
+                batch = self._read_csv(block)
             else:
                 batch = read_json(self._source, self._utf8(block.data), block.line, self._fit_json)
         except (InputError, ConnectorError) as error:
@@ -87,6 +92,13 @@ class Feed:
         state.position = self._follower.position
         state.rows += len(batch.events)
         return batch
+
+    def _note_retired(self) -> None:
+        state = self.state
+        state.retired = self._follower.retired.positions
+        if header := state.header:
+            known = state.retired_headers
+            state.retired_headers = {at.inode: known.get(at.inode, header) for at in state.retired}
 
     def _warn_of_gap(self) -> None:
         log.warning(
@@ -141,14 +153,17 @@ class Feed:
             return found
         return old._replace(line=0)
 
-    def _read_csv(self, text: str, first: int) -> CsvBatch:
-        if first == 1 or self.state.header is None:
+    def _read_csv(self, block: Block) -> CsvBatch:
+        text, first, header = self._text(block.data), block.line, self.state.header
+        if block.inode != self._follower.position.inode:
+            header = self.state.retired_headers.get(block.inode, header)
+        if first == 1 or header is None:
             self.state.header = header = self._header_of(text)
             text, first = (
                 "\n".join(text.split("\n", header.line)[header.line :]),
                 first + header.line,
             )
-        rows = parse_csv(text, self.state.header, first)
+        rows = parse_csv(text, header, first)
         if self.state.spelling is None:
             self._fit(rows)
         return CsvBatch(Chunk(self._source, rows, decode_rows(self._decoder, rows), self._decoder))

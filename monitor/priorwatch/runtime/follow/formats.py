@@ -15,7 +15,7 @@ from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import Chunk
 from priorwatch.runtime.messages import Annotators, Parsed, parse_messages
 from priorwatch.runtime.outputs import ScoreTable, reject_records
-from priorwatch_connectors.follow.follower import MAX_LINE_BYTES
+from priorwatch_connectors.follow.source import MAX_LINE_BYTES
 
 MAX_RECORD_LINES = 100
 """How many lines a quoted CSV cell is waited for, before its quote counts as a stray one."""

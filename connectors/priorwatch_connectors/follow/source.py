@@ -1,0 +1,121 @@
+"""One open file of a log, read forwards in whole records."""
+
+import gzip
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, TypeAlias, cast
+
+MAX_LINE_BYTES = 4 << 20
+"""A longer line comes out with its middle removed, but still longer than this."""
+SETTLE_SECONDS = 2.0
+"""How long a rotated file must lie unchanged before it counts as finished."""
+_MARK_BYTES = 1024
+
+Cut: TypeAlias = Callable[[bytes, bool], int]
+"""Given whole lines and whether they start a file: how many bytes of them are whole records."""
+
+
+class Position(NamedTuple):
+    """The end of what has been read."""
+
+    inode: int = 0
+    modified: int = 0
+    offset: int = 0
+    line: int = 0
+    mark: bytes = b""
+
+
+class Block(NamedTuple):
+    """Whole lines, of which the first is number ``line`` in its file, counting from 1."""
+
+    data: bytes
+    line: int
+    inode: int
+
+
+class Source:
+    """One open file, read forwards from a position."""
+
+    def __init__(self, path: Path, position: Position) -> None:
+        self._raw = path.open("rb", buffering=0)
+        self._packed = path.suffix == ".gz"
+        self._file = cast(BinaryIO, gzip.GzipFile(fileobj=self._raw) if self._packed else self._raw)
+        self.inode = self._stat().st_ino
+        self.position = position
+        self.stale = False
+        """Whether what was read is no longer there: the file has been truncated."""
+        self._held = b""
+        self._end, self._seen = position.offset, position.mark
+
+    def close(self) -> None:
+        self._raw.close()
+
+    def resume(self) -> bool:
+        """Go to the position, and say whether this is the file that it was taken in."""
+        self._file.seek(self._end - len(self._seen))
+        return self._file.read(len(self._seen)) == self._seen
+
+    def is_at(self, path: Path) -> bool:
+        with suppress(FileNotFoundError):
+            return path.stat().st_ino == self.inode
+        return False
+
+    def settled(self) -> bool:
+        return abs(time.time() - self._stat().st_mtime) >= SETTLE_SECONDS
+
+    def intact(self) -> bool:
+        """Whether what was last read is still there."""
+        start = self._end - len(self._seen)
+        return self._packed or os.pread(self._raw.fileno(), len(self._seen), start) == self._seen
+
+    def deleted(self) -> bool:
+        return not self._stat().st_nlink
+
+    def holds_bare_returns(self) -> bool:
+        """Whether what is waiting for a line feed has lines that end otherwise."""
+        return b"\n" not in self._held and bool(re.search(rb"[^\r]\r+[^\r]", self._held))
+
+    def unread(self) -> int:
+        return max(0, self._stat().st_size - self._raw.tell())
+
+    def take(self, cut: Cut, about: int, finished: bool = False) -> Block | None:
+        """The next whole records; or if the file is ``finished``, whatever it ends with."""
+        while data := self._more(about):
+            # A writer that keeps its offset through a truncation leaves a hole of zeros.
+            self._held += data if self._held else data.lstrip(b"\0")
+            whole = self._held.rfind(b"\n") + 1
+            if whole and (size := cut(self._held[:whole], not self.position.line)):
+                return self._release(size)
+            if whole and len(self._held) > MAX_LINE_BYTES:
+                return self._release(whole)
+            if len(self._held) > MAX_LINE_BYTES + _MARK_BYTES:
+                self._held = self._held[:MAX_LINE_BYTES] + self._held[-_MARK_BYTES:]
+        if finished and self._held and not self.stale:
+            return self._release(len(self._held))
+        return None
+
+    def _more(self, size: int) -> bytes:
+        data = self._file.read(size)
+        # Checked after the read, so that a truncation between the two cannot slip through.
+        if not self.intact():
+            self.stale = True
+            return b""
+        self._end += len(data)
+        self._seen = (self._seen + data[-_MARK_BYTES:])[-_MARK_BYTES:]
+        return data
+
+    def _release(self, size: int) -> Block:
+        data, self._held, old = self._held[:size], self._held[size:], self.position
+        offset = self._end - len(self._held)
+        before = old.mark if offset - size == old.offset else b""
+        mark = (before + data[-_MARK_BYTES:])[-_MARK_BYTES:]
+        lines = old.line + data.count(b"\n") + (not data.endswith(b"\n"))
+        self.position = Position(self.inode, self._stat().st_mtime_ns, offset, lines, mark)
+        return Block(data, old.line + 1, self.inode)
+
+    def _stat(self) -> os.stat_result:
+        return os.fstat(self._raw.fileno())
