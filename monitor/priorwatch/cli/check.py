@@ -11,7 +11,7 @@ from priorwatch.errors import InputError
 from priorwatch.report.reference import MOST_MODELS, describe
 from priorwatch.report.words import count
 from priorwatch.runtime.alerting import build_hooks, send_test_alert
-from priorwatch.runtime.reference import cost_tables, load_catalog
+from priorwatch.runtime.reference import cost_tables, load_catalog, mismatches
 from priorwatch.settings.costs import CostSettings
 
 
@@ -45,6 +45,7 @@ def run(args: Namespace) -> int:
 def _check_models(config: Config) -> None:
     catalog = load_catalog(config)
     Engine(catalog)
+    warn(mismatches(config, catalog))
     tables = {}
     for index, (name, model) in enumerate(catalog.models.items()):
         if index < MOST_MODELS:

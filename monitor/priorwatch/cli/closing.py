@@ -48,11 +48,12 @@ def estimate_lines(summary: Record) -> list[str]:
             rows.append([each, before, after, interval(model, each), check, applied])
         verdict = ["the prior has shifted" if model["shifted"] else "no shift shown"]
         verdict[0] += " overall" * bool(model["segments"])
-        verdict += [STATES["unreliable"]] * (not model["reliable"])
+        if not model["reliable"]:
+            verdict = [STATES["too_weak" if model["too_weak"] else "unreliable"]]
         verdict += ["EM did not converge"] * (not model["converged"])
         if model["raw_threshold"] is not None:
             verdict.append(f"raw threshold {model['raw_threshold']:.4g}")
-        verdict += cost_change(model["costs"])
+        verdict += cost_change(model["costs"], bool(model["review_capacity"]))
         lines += [_titled(summary, name) + "; ".join(verdict), *table(rows)]
         if len(classes) > 20:
             lines.append(f"  and {len(classes) - 20:,} classes that moved less")

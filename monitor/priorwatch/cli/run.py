@@ -8,8 +8,7 @@ from priorwatch.cli import options
 from priorwatch.cli.kafka_options import KAFKA
 from priorwatch.errors import InputError
 from priorwatch.runtime.logs import configure_logs
-from priorwatch.runtime.reference import load_catalog
-from priorwatch.runtime.services import Services
+from priorwatch.runtime.services import Services, load_and_warn
 
 _DAEMON: options.Flags = (
     *KAFKA,
@@ -39,7 +38,7 @@ def run(args: Namespace) -> int:
         raise InputError("give --brokers and --topic, or --follow FILE and --out DIR")
     configure_logs(args.log_level)
     with Services(config, load) as services:
-        catalog = services.catalog = load_catalog(config)
+        catalog = services.catalog = load_and_warn(config)
         if args.follow:
             from priorwatch.runtime.follow.daemon import run_follow
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from priorwatch.report.stream import Record, Stream
-from priorwatch.report.verdict import STATES, interval, judge, onset
+from priorwatch.report.verdict import STATES, interval, judge, onset, trouble
 from priorwatch.report.words import count, percent, threshold
 
 MOST = 5
@@ -17,6 +17,8 @@ def brief(models: Sequence[Stream]) -> Iterator[str]:
         first, *others = _moves(model)
         yield title + "; ".join([first, *_effects(model)])
         yield from (title + move for move in others)
+        if alert := trouble(model):
+            yield title + alert["message"]
         moved = [each for each in model.segments if each.incidents]
         for segment in moved[:MOST]:
             yield f"{title}segment {segment.segment}: {_moves(segment)[0]}"
@@ -31,10 +33,11 @@ def brief(models: Sequence[Stream]) -> Iterator[str]:
         yield f"what to do{place}: {judge(lead).answers['What to do']}"
 
 
-def cost_change(backtest: Record | None) -> Iterator[str]:
+def cost_change(backtest: Record | None, limited: bool) -> Iterator[str]:
     """How the cost compares with doing nothing, if labels tell."""
     if (change := (backtest or {}).get("cost_change")) is not None:
-        yield f"cost {change:+.0%}" if round(change, 2) else "cost unchanged"
+        words = f"cost {change:+.0%}" if round(change, 2) else "cost unchanged"
+        yield words + " (against no review capacity)" * limited
 
 
 def _moves(stream: Stream) -> list[str]:
@@ -63,5 +66,4 @@ def _effects(model: Stream) -> Iterator[str]:
     costs = model.backtest
     if model.binary and costs.get("flagged_end") is not None:
         yield f"flagged {percent(costs['flagged_start'])} -> {percent(costs['flagged_end'])}"
-    limited = " (against no review capacity)" * bool(model.model.limits.review_capacity)
-    yield from (words + limited for words in cost_change(costs))
+    yield from cost_change(costs, bool(model.model.limits.review_capacity))

@@ -33,7 +33,12 @@ class OverTime:
         self._columns, self._x = columns, self._at(columns.get("row"))
         periods = stream.backtest.get("periods", ())
         self._periods = periods
-        self._middles = self._at([(each["row"] + each["end_row"]) / 2 for each in periods])
+        # A rate from the few rows that are left over at the end would look like a leap.
+        sizes = [each["end_row"] - each["row"] for each in periods]
+        self._rated = [
+            each for each, size in zip(periods, sizes, strict=True) if 4 * size >= sizes[0]
+        ]
+        self._middles = self._at([(each["row"] + each["end_row"]) / 2 for each in self._rated])
         self._graded = bool(periods) and stream.paid("priorwatch") is not None
         self._spans = [
             {
@@ -51,7 +56,7 @@ class OverTime:
         """A class's estimated share with its interval, the incidents, and the truth if known."""
         get, usual = self._columns.get, self._stream.status["reference"][name]
         estimate, low, high = (get(f"{kind}_{name}") for kind in ("estimate", "low", "high"))
-        truth = [(each["true_rate"] or {}).get(name, np.nan) for each in self._periods]
+        truth = [(each["true_rate"] or {}).get(name, np.nan) for each in self._rated]
         truth = truth if self._graded else []
         lines = [
             series("Estimate", "main", self._x, estimate, band=(low, high)),
@@ -97,8 +102,9 @@ class OverTime:
         ]
         if self._periods:
             note = "The share of rows that were flagged, and that would have been."
+            shown = len(self._rated)
             lines = [
-                series(*RULES[rule], self._middles, self._by_period(rule, "flagged"))
+                series(*RULES[rule], self._middles, self._by_period(rule, "flagged")[:shown])
                 for rule in ("priorwatch", "calibrated")
             ]
         return self._chart("Flagged share", note, lines, "share")

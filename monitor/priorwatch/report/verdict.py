@@ -39,6 +39,14 @@ _TROUBLES = {
     "performance": ("Performance", "Compare recent labelled rows with the reference, and retrain."),
 }
 
+_REMEDIES = {
+    "is not in the reference": "Nothing urgent. To follow new segments separately, fit a new "
+    "baseline on rows that include them.",
+    "has no baseline": "Add a reference for that model.",
+    "max_keys": "Check that the model's column holds names and not ids, or raise monitor.max_keys.",
+}
+"""Troubles that are no fault of the input, by words in their message."""
+
 
 class Verdict(NamedTuple):
     """How a page opens."""
@@ -59,8 +67,8 @@ class _Finding(NamedTuple):
 
 def badge(stream: Stream) -> tuple[str, Tone]:
     """A stream's state in a word or two."""
-    if trouble := _trouble(stream):
-        return _TROUBLES[trouble["kind"]][0], "bad"
+    if alert := trouble(stream):
+        return _TROUBLES[alert["kind"]][0], "bad"
     if stream.state == "stable" and stream.latest("prior_shift", "resolved"):
         return "Shift ended", "good"
     return ("Rhythm", "good") if _in_rhythm(stream) else _BADGES[stream.state]
@@ -102,7 +110,8 @@ def onset(alert: Record) -> str:
     return place(alert["onset_ts"], alert["onset_row"])
 
 
-def _trouble(stream: Stream) -> Record | None:
+def trouble(stream: Stream) -> Record | None:
+    """The incident that the verdict speaks of, if it is not one of drift."""
     alert = subject(stream)
     return alert if alert and alert["kind"] in _TROUBLES else None
 
@@ -116,10 +125,12 @@ def _find(stream: Stream) -> _Finding:
     status = stream.status
     rows = count(status["rows"], "row")
     seen = f"{rows}, up to {place(status['ts'], 0)}" if status["ts"] else rows
-    if alert := _trouble(stream):
+    if alert := trouble(stream):
         headline = alert["message"].partition(";")[0]
         changed = f"{capital(alert['message'])}."
-        return _Finding(headline, changed, _since(alert), _TROUBLES[alert["kind"]][1])
+        remedies = (text for words, text in _REMEDIES.items() if words in alert["message"])
+        advice = next(remedies, _TROUBLES[alert["kind"]][1])
+        return _Finding(headline, changed, _since(alert), advice)
     if stream.state == "too_weak":
         return _Finding(
             STATES["too_weak"],

@@ -9,6 +9,7 @@ import msgspec
 from priorwatch.config import Config
 from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.scorer import score
+from priorwatch.runtime.reference import mismatches
 from priorwatch.runtime.replay import open_logs, prepare
 from priorwatch.runtime.results import open_results, write_summary
 from priorwatch.settings.monitor import LabelSettings
@@ -24,10 +25,15 @@ def estimate(logs: Sequence[str], config: Config, folder: Path) -> dict[str, Any
     for chunk in chunks:
         estimator.add(chunk.events)
     records = msgspec.to_builtins(estimator.finish())
+    for record in records:
+        if model := catalog.find(record["model"]):
+            record["review_capacity"] = model.limits.review_capacity
+            record["too_weak"] = bool(model.baseline.too_weak)
     with open_results(catalog, folder) as rows:
         for chunk in open_logs(logs, config, copies):
             scoring = score(chunk.events, catalog, estimator.book)
             rows.add(chunk, scoring.parts, scoring.rejects)
     summary = rows.summary(records)
+    summary["warnings"] += mismatches(config, catalog)
     write_summary(summary, folder)
     return summary

@@ -40,6 +40,24 @@ def load_catalog(
     return Catalog(models, config.monitor, config.labels)
 
 
+def mismatches(config: Config, catalog: Catalog) -> list[str]:
+    """Warnings of what is lost because a baseline was fitted with other settings than these."""
+    found = {}
+    for model in catalog.models.values():
+        baseline = model.baseline
+        if baseline.segments and not config.input.segment:
+            found["segment"] = (
+                "the baseline has segments, but they are not followed; "
+                "name their column with --segment"
+            )
+        if baseline.rows and (lacking := set(model.costs.fields) - set(baseline.sample.fields)):
+            found["field"] = (
+                f"the baseline lacks {min(lacking)!r}, so cost and recall are unknown without "
+                "labels; give the costs to fit as well, on a reference with that column"
+            )
+    return list(found.values())
+
+
 def _settings_of(config: Config, key: str) -> ModelSettings:
     """A version has its own table, or else its model's."""
     return config.models.get(key) or config.models.get(key.rpartition("@")[0]) or ModelSettings()

@@ -23,7 +23,7 @@ from priorwatch.runtime.backtest import Backtest
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import Chunk, named_columns, read_logs
 from priorwatch.runtime.outputs import timeline_columns
-from priorwatch.runtime.reference import cost_fields, load_catalog
+from priorwatch.runtime.reference import cost_fields, load_catalog, mismatches
 from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.tables import TableWriter
 
@@ -149,7 +149,7 @@ def replay(
             timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
     statuses = engine.learner.status()
     summary = rows.summary(_records(statuses, journal.first))
-    summary["warnings"] += order.warnings()
+    summary["warnings"] += order.warnings() + mismatches(config, catalog)
     if catalog.expects_labels and not any(status.labels.get("labelled") for status in statuses):
         summary["warnings"].append(
             "no late label was used; check that ids match the log's, that the log has times if "

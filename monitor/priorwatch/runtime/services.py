@@ -34,6 +34,19 @@ STALLED_AFTER = 300.0
 _NEED_RESTART = ("kafka", "http", "labels.file", "labels.topic")
 
 
+def load_and_warn(config: Config) -> Catalog:
+    """Load the catalog, and log the doubts about it."""
+    from priorwatch.runtime.reference import load_catalog, mismatches
+
+    catalog = load_catalog(config)
+    for name, model in catalog.models.items():
+        for message in model.baseline.warnings:
+            log.warning(message, model=name)
+    for message in mismatches(config, catalog):
+        log.warning(message)
+    return catalog
+
+
 class Services:
     """A context manager around a daemon's loop. No method blocks.
 
@@ -162,15 +175,13 @@ class Services:
         return self.config, catalog
 
     def _reload(self) -> None:
-        from priorwatch.runtime.reference import load_catalog
-
         with self._loading:
             try:
                 config = self._load_config()
                 for key in _NEED_RESTART:
                     if attrgetter(key)(config) != attrgetter(key)(self.config):
                         raise InputError(f"a change to {key} needs a restart")
-                self._loaded.append((config, load_catalog(config), build_hooks(config.hooks)))
+                self._loaded.append((config, load_and_warn(config), build_hooks(config.hooks)))
             except Exception as error:
                 self.reload_ok = False
                 expected = isinstance(error, InputError | ConnectorError)

@@ -30,7 +30,7 @@ def label_free(estimator: BatchEstimator, model: Model, threshold: float | None)
     if not baseline.rows:
         reason = "it needs a reference log, not only a training prior"
     elif lacking := set(model.costs.fields).difference(baseline.sample.fields):
-        reason = f"the reference lacks {min(lacking)}, which the costs depend on"
+        reason = f"the reference lacks {min(lacking)}; a baseline needs the costs given to fit"
     elif baseline.too_weak:
         reason = "withheld: the model is too weak to reveal its priors"
     elif not found.reliable:
