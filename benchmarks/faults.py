@@ -20,7 +20,6 @@ import numpy as np
 
 from tests.support.broker import Broker
 from tests.support.deployment import PRIOR, Deployment, predictions, scores_for, write_baseline
-from tests.support.kafka import until
 
 FAULTS = ("kill learner", "kill scorer", "stall learner", "stall scorer", "leave", "join", "broker")
 PARTITIONS = 6
@@ -101,9 +100,11 @@ def endure(broker, folder, client, events, faults, seed=0, delivery="exactly-onc
         app.settle(events, 180)
         for worker in saboteur.living():
             app.stop(worker)
-        # A new process reports the count that was stored, not one that was only in memory.
-        app.stop(app.ready(last := app.start()))
-        stored = until(lambda: app.logged(last, "learning"))[0]["rows"]
+        # A new process has only what is in Kafka, so its count is not one that was in memory.
+        last = app.ready(app.start())
+        app.settle(events, 180)
+        stored = app.learnt()
+        app.stop(last)
 
         decode = msgspec.json.Decoder(msgspec.defstruct("Event", [("id", int)])).decode
         ids = [decode(message.value()).id for message in app.topics.stream(f"{topic}.corrected")]

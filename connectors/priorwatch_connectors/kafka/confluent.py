@@ -171,7 +171,7 @@ class _Consumer(Consumer):
         self.pause(set())  # librdkafka would keep them paused into the next assignment.
         self.assignment, self._ends = Assignment(), {}
 
-    def poll(self, seconds: float, limit: int = 10_000) -> list[Messages]:
+    def _poll(self, seconds: float, limit: int) -> list[Messages]:
         with _translated(f"read {self.topic}"):
             first = self.client.poll(seconds)
             if first is None:

@@ -82,13 +82,34 @@ class Consumer(ABC):
     topic: str
     assignment = Assignment()
 
-    @abstractmethod
+    _next: tuple[Assignment, dict[int, int]] | None = None
+
     def poll(self, seconds: float, limit: int = 10_000) -> list[Messages]:
         """Wait at most ``seconds`` for a message, and return it with others that are at hand.
 
         What is returned belongs to ``assignment`` as it stands afterwards. A new assignment
         starts from the group's committed offsets, or else from the earliest.
         """
+        polled = self._poll(seconds, limit)
+        if self._next is None or self._next[0] is not self.assignment:
+            self._next = self.assignment, {}
+        expected = self._next[1]
+        for messages in polled:
+            number = messages.partition
+            if number not in expected:
+                is_member = self.assignment.membership is not None
+                expected[number] = (self.committed(number) or 0) if is_member else 0
+            # A client that loses its place as a broker restarts silently goes back to the earliest
+            # offset. That is right only if the log really has become shorter.
+            if messages.offsets[0] < expected[number]:
+                extent = self.extent(number)
+                if extent is None or extent[1] >= expected[number]:
+                    raise Interrupted(f"the client went back in {self.topic}, partition {number}")
+            expected[number] = messages.offsets[-1] + 1
+        return polled
+
+    @abstractmethod
+    def _poll(self, seconds: float, limit: int) -> list[Messages]: ...
 
     @abstractmethod
     def extent(self, partition: int) -> tuple[int, int] | None:

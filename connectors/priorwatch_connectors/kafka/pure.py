@@ -191,7 +191,7 @@ class _Consumer(Consumer):
             self.assignment = Assignment([0])
         self._begun = self.assignment
 
-    def poll(self, seconds: float, limit: int = 10_000) -> list[Messages]:
+    def _poll(self, seconds: float, limit: int) -> list[Messages]:
         if not self.assignment.partitions:
             # A join that ends between two polls is begun again, rebalancing the whole group.
             seconds = max(seconds, 1)

@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack, closing
 
+import confluent_kafka
 import pytest
 
 from priorwatch_connectors.errors import ConnectorError
@@ -149,6 +150,18 @@ def test_a_paused_partition_waits_and_then_loses_nothing(bench):
     assert consumer.lag(0) == 100 - len(early)
     consumer.pause(set())
     assert early + values(read_all(consumer)) == [b"%d" % n for n in range(100)]
+
+
+def test_a_client_that_goes_back_by_itself_is_stopped(bench, client):
+    bench.topics.write(bench.input, [b"a", b"b"], partition=0)
+    consumer = bench.consumer()
+    read_all(consumer)
+    if client == "confluent":
+        consumer.client.seek(confluent_kafka.TopicPartition(bench.input, 0, 0))
+    else:
+        consumer.client.seek_to_beginning()
+    with pytest.raises(Interrupted, match="went back"):
+        until(lambda: consumer.poll(0.05), pause=0)
 
 
 def test_the_size_limit_is_reached_and_passing_it_is_a_refusal(bench):
