@@ -106,7 +106,7 @@ def delay(options):
     ratios = []
     for case, (old, new, separation) in enumerate(SHIFTS):
         priors, delays = steps((old, CALM_ROWS), (new, 120_000)), []
-        for index in range(options.repeats):
+        for index in range(5 * options.repeats):
             baseline, scores, _ = simulated(
                 old, priors, separation, 50_000, [options.seed, case, index]
             )
