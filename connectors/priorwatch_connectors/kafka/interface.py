@@ -96,13 +96,14 @@ class Consumer(ABC):
         expected = self._next[1]
         for messages in polled:
             number = messages.partition
-            if number not in expected:
+            first = number not in expected
+            if first:
                 is_member = self.assignment.membership is not None
                 expected[number] = (self.committed(number) or 0) if is_member else 0
             # A client that loses its place as a broker restarts silently goes back to the earliest
-            # offset. That is right only if the log really has become shorter.
+            # offset. That is right only if a new assignment, too, finds the log shorter.
             if messages.offsets[0] < expected[number]:
-                extent = self.extent(number)
+                extent = self.extent(number) if first else None
                 if extent is None or extent[1] >= expected[number]:
                     raise Interrupted(f"the client went back in {self.topic}, partition {number}")
             expected[number] = messages.offsets[-1] + 1
