@@ -21,5 +21,8 @@ def kernel(function: F) -> F:
 
     # Kernels allocate nothing, so they do without reference counts, which cost more than the maths.
     # Fast maths is left off: with it, a sum's last digit depends on where its arrays lie in memory.
-    compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
-    return cast(F, compiled(function))
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    try:
+        return cast(F, njit(cache=True, **options)(function))
+    except RuntimeError:  # Nowhere to write, as in a read-only container: compile at each start.
+        return cast(F, njit(**options)(function))
