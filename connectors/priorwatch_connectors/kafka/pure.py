@@ -1,6 +1,7 @@
 """The Kafka interface over kafka-python, which is pure Python."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
@@ -78,7 +79,10 @@ class _Log(Sparing):
 
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
-            self.cause = str(record.args[1])
+            cause = str(record.args[1])
+            # The last attempt is cut short by the deadline, which says nothing of the others.
+            if not re.search("timed? ?out", cause, re.IGNORECASE):
+                self.cause = cause
         super().emit(record)
 
 
@@ -103,6 +107,7 @@ class PureCluster(Cluster):
             "reconnect_backoff_max_ms": 1000,
         }
         self._lean = self._options | {"metrics_enabled": False, "allow_auto_create_topics": False}
+        _log.cause = _Log.cause
         try:
             self._admin = KafkaAdminClient(**self._options, request_timeout_ms=_REQUEST_MS)
         except errors.KafkaError:
