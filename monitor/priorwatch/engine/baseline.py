@@ -12,6 +12,7 @@ from priorwatch.engine.classes import Classes
 from priorwatch.engine.events import Scale
 from priorwatch.engine.storage import pack, unpack
 from priorwatch.errors import InputError
+from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.stats.calibration import Calibration
 from priorwatch.stats.cells import Cells
 from priorwatch.stats.confusion import confusion_estimate, confusion_matrix
@@ -85,6 +86,10 @@ class Baseline:
     def streams(self) -> dict[str | None, int]:
         """The stream of each segment; ``None`` is the whole model."""
         return {name: index for index, name in enumerate((None, *self.segments))}
+
+    def tolerance_under(self, settings: MonitorSettings) -> float:
+        """The calibration error, in logits, that is not a shift."""
+        return self.tolerance if settings.tolerance is None else settings.tolerance
 
     def segment(self, stream: int) -> str | None:
         """The segment that a stream follows."""

@@ -164,7 +164,7 @@ class BatchEstimator:
     def _estimate(
         self, model: Model, stream: int, rows: Summary, expected: Expectation
     ) -> Estimate:
-        baseline, tolerance = model.baseline, self._catalog.tolerance(model.baseline)
+        baseline, tolerance = model.baseline, model.baseline.tolerance_under(self._catalog.monitor)
         profiles, reference = baseline.profiles, baseline.profiles.prior[stream]
         # One look at one file needs the guard only as wide as its own level.
         level = LEVEL / len(baseline.segments) if stream else LEVEL

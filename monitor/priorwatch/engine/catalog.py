@@ -102,7 +102,3 @@ class Catalog:
         if (shared := self.models.get(name) or alone) and len(key) <= LONGEST_KEY:
             return replace(shared, name=key)
         return None
-
-    def tolerance(self, baseline: Baseline) -> float:
-        """The calibration error, in logits, that is not a shift."""
-        return baseline.tolerance if self.monitor.tolerance is None else self.monitor.tolerance

@@ -61,7 +61,7 @@ class Evidence:
         self, baseline: Baseline, catalog: Catalog, stored: Stages | None, row: int
     ) -> None:
         self._baseline = baseline
-        self._tolerance = catalog.tolerance(baseline)
+        self._tolerance = baseline.tolerance_under(catalog.monitor)
         self._guard = build_guard(baseline, catalog.monitor, self._tolerance, catalog.keys)
         level = _ROWS_PER_MISFIT_TRIAL / catalog.monitor.false_alarms
         self._expected = Expectation.of(baseline, min(level, 1e-3 / catalog.keys))

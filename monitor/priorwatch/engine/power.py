@@ -31,7 +31,7 @@ class Detectable(NamedTuple):
 
 def detectability(baseline: Baseline, settings: MonitorSettings) -> list[Detectable]:
     """Predict, for each class that is tested, the smallest shifts that raise an alert."""
-    tolerance = baseline.tolerance if settings.tolerance is None else settings.tolerance
+    tolerance = baseline.tolerance_under(settings)
     guard = build_guard(baseline, settings, tolerance, len(baseline.streams))
     sample, names = baseline.sample, baseline.classes.names
     first = len(names) - guard.base.shape[1]
