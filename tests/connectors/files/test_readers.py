@@ -36,6 +36,8 @@ def read(tmp_path):
 
 
 CLEAN = "id,score\n007,0.5\n8,0.25\n"
+# Parameters name the tests, and every worker must collect the same names: no clock in the header.
+ZIPPED = gzip.compress(CLEAN.encode(), mtime=0)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ CLEAN = "id,score\n007,0.5\n8,0.25\n"
         "Scores, March; all regions\nscore,fraud model\n\n" + CLEAN,
         '"id", "score"\n"007", "0.5"\n"8", "0.25"\n',
         "id,score\n007,0.5,\n8,0.25,\n",
-        gzip.compress(CLEAN.encode()),
+        ZIPPED,
     ],
 )
 def test_csv_as_people_save_it_reads_like_the_clean_file(read, content):
@@ -131,7 +133,7 @@ def test_nested_paths_read_alike_from_json_and_parquet(read):
         ('[{"score": 1}]', "one object per line"),
         (b"PK\x03\x04rest", "workbook"),
         (b"PAR1 cut short", "log: "),
-        (gzip.compress(CLEAN.encode())[:-9], "ended before"),
+        (ZIPPED[:-9], "ended before"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(read, content, cause):
