@@ -16,7 +16,7 @@ LAYERS = [
     {"metrics", "simulate"},
     {"stats"},
     {"settings"},
-    {"arrays", "errors"},
+    {"arrays", "errors", "words"},
 ]
 OUTSIDE_WORLD = {"socket", "os", "pathlib", "time", "logging", "structlog", "priorwatch_connectors"}
 

@@ -58,7 +58,7 @@ def test_figures_are_right_under_label_shift(case):
         true = realised(costs, *stream, *rule)
         assert found[:4] == pytest.approx(true[:4], abs=0.03)
         assert found[4] == pytest.approx(true[4], rel=0.1)
-    flagged = outlook.flagged(np.array(after), 1.0, np.log(weights))
+    flagged = expected(outlook, after, after, after, weights)[0][3]
     assert flagged == pytest.approx(realised(costs, *stream, weights)[3], abs=0.01)
 
 
@@ -123,7 +123,6 @@ def test_without_the_costs_field_or_any_rows_nothing_is_claimed():
         Outlook(Sample(scores[:0], labels[:0], np.ones(0), {}), CASES["one threshold"][0]),
     ):
         assert np.isnan(expected(outlook, *[[0.5, 0.5]] * 4)).all()
-        assert np.isnan(outlook.flagged(np.array([0.5, 0.5]), 1.0, np.zeros(2)))
 
 
 def test_the_alert_says_what_ignoring_the_shift_costs():

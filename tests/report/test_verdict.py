@@ -134,6 +134,21 @@ def test_a_model_without_a_baseline_is_not_hidden_by_a_stable_one(logs, tmp_path
     assert re.search("Also: \ndata quality in new since .*; 50 rejected rows", report.text)
 
 
+@pytest.mark.parametrize(
+    ("rows", "headline"), [(slice(100), "No shift"), (slice(-100, None), "'x'")]
+)
+def test_an_unknown_segment_does_not_read_as_drift(logs, tmp_path, rows, headline):
+    def rename(names):
+        names[rows] = "x"
+        return names
+
+    folder = logs("--segments", 2, "--shape", "stable")
+    stream = altered(folder, tmp_path, segment=rename)
+    report, _ = replay(folder, tmp_path, "--segment", "segment", stream=stream)
+    assert headline in report.headline and report.answers["What to do"].startswith("Nothing")
+    assert not any(chart.get("spans") for chart in report.charts.values())
+
+
 def test_of_a_hundred_classes_the_one_that_moved_leads(logs, tmp_path):
     flags = ("--classes", 100, "--separation", 5, "--rows", 10_000, "--shifted-prior", 0.1)
     report, _ = replay(logs(*flags), tmp_path)

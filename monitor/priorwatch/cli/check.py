@@ -9,10 +9,10 @@ from priorwatch.costs import findings
 from priorwatch.engine.pipeline import Engine
 from priorwatch.errors import InputError
 from priorwatch.report.reference import MOST_MODELS, describe
-from priorwatch.report.words import count
 from priorwatch.runtime.alerting import build_hooks, send_test_alert
 from priorwatch.runtime.reference import cost_tables, load_catalog, mismatches
 from priorwatch.settings.costs import CostSettings
+from priorwatch.words import count
 
 
 def add_arguments(parser: ArgumentParser) -> None:

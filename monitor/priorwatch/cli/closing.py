@@ -5,7 +5,7 @@ from priorwatch.errors import InputError
 from priorwatch.report.brief import MOST, cost_change
 from priorwatch.report.stream import Record, most_moved
 from priorwatch.report.verdict import STATES, interval
-from priorwatch.report.words import count, percent
+from priorwatch.words import count, percent
 
 
 def close(summary: Record, lines: list[str], out: str) -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 from priorwatch.cli import options
 from priorwatch.cli.printing import say
 from priorwatch.cli.replay import replay_into
-from priorwatch.report.words import percent
 from priorwatch.runtime.scenario import Scenario, write_log
+from priorwatch.words import percent
 from priorwatch_connectors.files.staging import staged
 
 

@@ -21,9 +21,9 @@ from priorwatch.cli.printing import say, table, warn
 from priorwatch.errors import InputError
 from priorwatch.report.evaluation import evaluation_page, figure_rows
 from priorwatch.report.markup import FILE
-from priorwatch.report.words import sources
 from priorwatch.runtime.evaluate import Evaluation, evaluate
 from priorwatch.settings.evaluate import EvaluateOptions
+from priorwatch.words import sources
 from priorwatch_connectors.files.staging import staged
 
 _OPTIONS = {

@@ -17,9 +17,9 @@ from priorwatch.report.reference import (
     detection_rows,
     reference_page,
 )
-from priorwatch.report.words import count, sources
 from priorwatch.runtime.reference import read_baselines
 from priorwatch.settings.monitor import MonitorSettings
+from priorwatch.words import count, sources
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
 

@@ -12,8 +12,8 @@ from priorwatch.errors import InputError
 from priorwatch.report.brief import brief
 from priorwatch.report.markup import FILE
 from priorwatch.report.monitoring import finished_run, run_page
-from priorwatch.report.words import sources
 from priorwatch.runtime.replay import FILES, replay
+from priorwatch.words import sources
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
 

@@ -9,8 +9,8 @@ from priorwatch.cli import options
 from priorwatch.cli.kafka_options import KAFKA
 from priorwatch.cli.printing import say
 from priorwatch.errors import InputError
-from priorwatch.report.words import count
 from priorwatch.runtime.scenario import SHAPES, Scenario, produce, write_log
+from priorwatch.words import count
 from priorwatch_connectors.files.staging import staged
 
 

@@ -13,6 +13,7 @@ from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.incidents import Incidents, Point, Topic
 from priorwatch.engine.outlook import Outlook
 from priorwatch.stats.correction import logit
+from priorwatch.words import percent
 
 _NAMED = 3
 _HOLDING = 10.0
@@ -48,15 +49,6 @@ class Episode(Struct):
     patience: int = 0
     swinging: bool = False
     swings: list[rhythm.Swing] = []
-
-
-def percent(share: float) -> str:
-    """A share with two significant digits at least.
-
-    >>> percent(0.061), percent(0.0021)
-    ('6.1%', '0.21%')
-    """
-    return f"{share:.1%}" if share >= 0.01 else f"{share:.2%}" if share >= 1e-3 else f"{share:.3%}"
 
 
 def moved_classes(reference: Floats, estimate: Floats, low: Floats, high: Floats) -> list[int]:
@@ -124,7 +116,7 @@ class Alarms:
         if period := self._period(reading, episode, moved[0], shifts):
             name = "daily" if period == 1 else "weekly"
             message = f"the class shares follow a {name} rhythm, which is still corrected for"
-            incidents.resolve(topic, reading.now, message)
+            incidents.resolve(topic, reading.now, message, rhythm=name)
         elif topic in incidents:
             if fresh:
                 incidents.fire(topic, reading.now, *self._describe(reading, moved))

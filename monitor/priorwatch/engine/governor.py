@@ -53,6 +53,11 @@ class Governor:
                 self._issue(draft.stream, rule, now, "the configuration changed")
         ledger.terms = terms
 
+    @property
+    def frozen(self) -> set[int]:
+        """The streams whose policy an operator holds."""
+        return self._ledger.frozen
+
     def consider(
         self, stream: int, target: Rule, now: Point, reason: str, recent: Summary | None
     ) -> None:

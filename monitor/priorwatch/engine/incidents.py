@@ -1,6 +1,7 @@
 """Open incidents. One fires once, is updated under the same id, and resolves once."""
 
 import hashlib
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -55,18 +56,18 @@ class Incidents:
         topic: Topic,
         now: Point,
         message: str,
-        details: dict[str, object] | None = None,
+        details: Mapping[str, object] | None = None,
         onset: Point | None = None,
         model: str | None = None,
+        salt: int = 0,
     ) -> None:
         """Open an incident, or update the one that is open."""
+        details = dict(details or {})
         if topic in self:
-            self.open[topic.key] = self._follow(
-                topic.key, now, message=message, details=details or {}
-            )
+            self.open[topic.key] = self._follow(topic.key, now, message=message, details=details)
             return
         onset = onset or now
-        seed = repr((self._model, self._baseline, topic.key, int(now.row), int(now.clock)))
+        seed = repr((self._model, self._baseline, topic.key, int(now.row + salt), int(now.clock)))
         self.open[topic.key] = alert = Alert(
             id=f"{topic.kind}-{hashlib.sha256(seed.encode()).hexdigest()[:12]}",
             model=model or self._model,
@@ -78,23 +79,25 @@ class Incidents:
             ts=moment(now.clock),
             onset_ts=moment(onset.clock),
             message=message,
-            details=details or {},
+            details=details,
         )
         self._new.append(alert)
 
-    def resolve(self, topic: Topic, now: Point, message: str) -> None:
+    def resolve(self, topic: Topic, now: Point, message: str, **details: object) -> None:
         """Close the topic's incident, if one is open."""
         if topic in self:
-            self.close(topic.key, now, message)
+            self.close(topic.key, now, message, **details)
 
     def drain(self) -> list[Alert]:
         """The alerts since the last call, in stream order."""
         new, self._new = self._new, []
         return sorted(new, key=lambda alert: alert.row)
 
-    def close(self, key: str, now: Point, message: str) -> None:
-        """Resolve the open incident of that key."""
-        self._follow(key, now, status="resolved", message=message, details={})
+    def close(self, key: str, now: Point, message: str, **details: object) -> None:
+        """Resolve the open incident of that key. It keeps its cause, if it has one."""
+        if cause := self.open[key].details.get("cause"):
+            details["cause"] = cause
+        self._follow(key, now, status="resolved", message=message, details=details)
         del self.open[key]
 
     def _follow(self, key: str, now: Point, **changes: object) -> Alert:

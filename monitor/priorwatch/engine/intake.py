@@ -5,12 +5,13 @@ from datetime import timedelta
 from math import ceil, log
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from priorwatch.arrays import Bools, Ints
 from priorwatch.engine.blocks import MICROSECOND
 from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.incidents import Incidents, Point, Topic
+from priorwatch.engine.strangers import Sightings, may_begin
 from priorwatch.engine.summary import Summary
 
 _KEEP = 0.5 ** (1 / 256)
@@ -21,9 +22,12 @@ _LONGEST_HOLD = 10_000
 """Accepted rows after which learning goes on in spite of a surge, which must not blind it."""
 _ONE_SEGMENT = 12
 """Rejects in a row from one segment that put a surge down to it."""
+_MOST_MODELS = 100
+"""Models without a baseline that are remembered, and get an incident each."""
 
 REJECTS = Topic("data_quality", cause="rejects")
 SILENCE = Topic("silence")
+_SEGMENT = Topic("data_quality", cause="segment")
 
 
 class Intake(Struct):
@@ -42,9 +46,68 @@ class Intake(Struct):
     """The wall-clock time at which ``heard_rows`` was first seen."""
     heard_rows: int = 0
     longest_gap: int = 0
+    segments: Sightings = field(default_factory=Sightings)
+    """Of segments that the reference lacks, by accepted rows."""
+    models: dict[str, tuple[Sightings, int]] = {}
+    """Of models without a baseline, by all rows read; each with the time of its last event."""
 
     def count(self, summary: Summary, incidents: Incidents, segments: Sequence[str] = ()) -> None:
-        """Count a summary's rows, and fire or resolve a surge of rejects."""
+        """Count a summary's rows, and fire or resolve what they show."""
+        if summary.strangers or _SEGMENT in incidents:
+            self._notice_segments(summary.accepted(), incidents)
+        self._count_rejects(summary, incidents, segments)
+        for name, (sightings, _) in self.models.items():
+            due = sightings.last + sightings.patience < self.accepted + self.rejected
+            if due and _model(name) in incidents:
+                self._follow_model(Summary.blank(name, np.arange(0)), incidents)
+
+    def notice_model(self, summary: Summary, incidents: Incidents) -> None:
+        """Take the rows of a model without a baseline, before their batch is counted."""
+        if summary.model not in self.models and len(self.models) >= _MOST_MODELS:
+            gone = next((name for name in self.models if _model(name) not in incidents), None)
+            if gone is None:
+                return
+            del self.models[gone]
+        self._follow_model(summary, incidents)
+
+    def _follow_model(self, summary: Summary, incidents: Incidents) -> None:
+        name, topic, read = summary.model, _model(summary.model), self.accepted + self.rejected
+        sightings, clock = self.models.get(name) or (Sightings(), NO_TIME)
+        rows = read + summary.counts.cumsum()[summary.rejected] - 1
+        times = np.append(clock, summary.ts[summary.rejected])
+        self.models[name] = sightings, int(times[-1])
+        for row, index in sightings.turns(rows, read + summary.rows):
+            if index is None:
+                last = Point(0, times[np.searchsorted(rows, row)])
+                incidents.resolve(topic, last, f"events of model {name!r} have stopped")
+            else:
+                message = (
+                    f"model {name!r} has no baseline, so its events go to the rejects; "
+                    "add a reference for it and reload"
+                )
+                # The row tells one incident's id from the next, also where events have no times.
+                now, details = Point(0, times[index + 1]), {"cause": "unknown_model"}
+                incidents.fire(topic, now, message, details, model=name, salt=row)
+
+    def _notice_segments(self, rows: Summary, incidents: Incidents) -> None:
+        starts = self.accepted + rows.counts.cumsum() - rows.counts
+        seen = starts[rows.stream < 0] if rows.strangers else starts[:0]
+        named = np.minimum(may_begin(seen).cumsum(), len(rows.strangers)) - 1
+        for row, index in self.segments.turns(seen, self.accepted + rows.rows):
+            if index is not None:
+                message = (
+                    f"segment {rows.strangers[named[index]]!r} is not in the reference; "
+                    "it and any other such segment follow the whole model's policy"
+                )
+                now = Point(row, rows.ts[np.searchsorted(starts, row)])
+                incidents.fire(_SEGMENT, now, message, {"cause": "unknown_segment"})
+            elif _SEGMENT in incidents and len(rows):
+                now = Point(row, rows.ts[np.searchsorted(starts[1:], row, "right")])
+                incidents.resolve(_SEGMENT, now, "rows of unknown segments have stopped")
+
+    def _count_rejects(
+        self, summary: Summary, incidents: Incidents, segments: Sequence[str]
+    ) -> None:
         self.holds = self.holds[-2:]
         before = self.accepted + self.rejected
         if not len(summary) or not (summary.rejected.any() or REJECTS in incidents):
@@ -80,7 +143,9 @@ class Intake(Struct):
                     f"{_SURGE:.0%} of the last few hundred rows were rejected, {whose} policy "
                     f"is held for up to {_LONGEST_HOLD:,} rows; the rejects give each reason"
                 )
-                incidents.fire(REJECTS, Point(row, summary.ts[place]), message)
+                incidents.fire(
+                    REJECTS, Point(row, summary.ts[place]), message, {"cause": "rejects"}
+                )
         settle(int(read[-1]))
         self.accepted, self.rejected = int(accepted[-1]), int(read[-1] - accepted[-1])
 
@@ -109,6 +174,10 @@ class Intake(Struct):
             return False
         fire_silence(incidents, point, now - self.heard)
         return True
+
+
+def _model(name: str) -> Topic:
+    return Topic("data_quality", cause=f"model {name}")
 
 
 def fire_silence(incidents: Incidents, now: Point, gap: int) -> None:

@@ -20,8 +20,6 @@ from priorwatch.engine.watch import Watch, WatchState
 from priorwatch.errors import InputError
 
 FORMAT_VERSION = 1
-_MOST_STRANGERS = 100
-"""Models without a baseline that get an incident each."""
 _CAP = Topic("data_quality", cause="cap")
 _NOWHERE = Point(0, NO_TIME)
 
@@ -68,6 +66,8 @@ class Learner:
         for topic, alert in list(learner._rest.open.items()):
             if alert.model != NO_MODEL and catalog.find(alert.model):
                 learner._rest.close(topic, _NOWHERE, "the model has a baseline now")
+            elif topic == _CAP.key and alert.details.get("max_keys") != catalog.monitor.max_keys:
+                learner._rest.resolve(_CAP, _NOWHERE, "monitor.max_keys was changed")
         return learner
 
     @property
@@ -93,7 +93,8 @@ class Learner:
             self._intake.count(summary, self._rest)
             self._changed.add(NO_MODEL)
         elif model is None:
-            self._report_stranger(summary)
+            self._intake.notice_model(summary, self._rest)
+            self._changed.add(NO_MODEL)
         elif (
             watch is None
             and self._keys + len(model.baseline.streams) > self._catalog.monitor.max_keys
@@ -201,22 +202,14 @@ class Learner:
         ledger = Ledger(next_version=state.ledger.next_version if state.ledger else 0)
         return WatchState(intake=Intake(intake.accepted, intake.rejected), ledger=ledger)
 
-    def _report_stranger(self, summary: Summary) -> None:
-        topic = Topic("data_quality", cause=f"model {summary.model}")
-        if topic not in self._rest and len(self._rest.open) < _MOST_STRANGERS:
-            message = (
-                f"model {summary.model!r} has no baseline, so its events go to the rejects; "
-                "add a reference for it and reload"
-            )
-            self._rest.fire(topic, Point(0, summary.ts[0]), message, model=summary.model)
-
     def _report_cap(self, summary: Summary) -> None:
         if _CAP not in self._rest:
             message = (
                 f"monitor.max_keys ({self._catalog.monitor.max_keys:,}) is reached: "
                 f"{summary.model!r} and later models are calibrated and decided, but not followed"
             )
-            self._rest.fire(_CAP, Point(0, summary.ts[0]), message)
+            details = {"cause": "max_keys", "max_keys": self._catalog.monitor.max_keys}
+            self._rest.fire(_CAP, Point(0, summary.ts[0]), message, details, salt=self._keys)
 
     def _drain(self, updates: list[Update]) -> Update:
         if alerts := self._rest.drain():

@@ -34,8 +34,9 @@ class Outlook:
     >>> scores = np.array([0.1, 0.6, 0.4, 0.9])
     >>> calibrated, labels = np.column_stack([1 - scores, scores]), np.array([0, 0, 1, 1])
     >>> outlook = Outlook(Sample(calibrated, labels, np.ones(4), {}), CostMatrix.zero_one("01"))
-    >>> round(outlook.flagged(np.array([0.5, 0.5]), 1.0, np.log([1, 2])), 6)
-    0.75
+    >>> prior, rule = np.array([[0.5, 0.5]]), (np.ones(1), np.log([[1, 2]]), np.arange(1))
+    >>> outlook.columns(prior, prior, prior, *rule)["expected_flagged"].round(6)
+    array([0.75])
     """
 
     def __init__(self, sample: Sample, costs: CostMatrix) -> None:
@@ -99,14 +100,6 @@ class Outlook:
             for prefix, half in halves.items()
             for name, values in zip(names, half, strict=True)
         }
-
-    def flagged(self, prior: Floats, power: float, log_weights: Floats) -> float:
-        """The share of events that one rule flags at one ``(K,)`` prior."""
-        if len(self._present) < 2:
-            return np.nan
-        shares = prior[self._present]
-        rates = self._tables(np.array([power]), log_weights[None])[0, :, 0]
-        return float(shares @ rates / (shares.sum() or np.nan))
 
     def _fill(
         self, out: Floats, prior: Floats, power: Floats, log_weights: Floats, rule: Ints

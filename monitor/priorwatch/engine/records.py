@@ -86,6 +86,8 @@ class Status(Struct, frozen=True, kw_only=True):
     """The guarded statistic as a multiple of the level that alerts."""
     misfit: float
     policy: Policy
+    frozen: bool
+    """Whether an operator holds the policy."""
     incidents: list[Alert]
     expected: dict[str, float | None]
     """Label-free performance; empty while it is withheld."""

@@ -13,6 +13,7 @@ from priorwatch.engine.inputs import probabilities
 from priorwatch.engine.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
 from priorwatch.engine.records import Policy
 from priorwatch.engine.rules import RuleTable, first_policies
+from priorwatch.engine.strangers import may_begin
 from priorwatch.engine.summary import NO_MODEL, Summary
 
 _MOST_STRANGERS = 16
@@ -137,11 +138,11 @@ def prepare(events: Events, catalog: Catalog) -> Prepared:
         reason = f"the model has no baseline: {key[:LONGEST_KEY]!r}"
         batch.rejects.update(dict.fromkeys(rows[~unreadable[rows]].tolist(), reason))
         if (strangers := strangers + 1) <= _MOST_STRANGERS:
-            batch.summaries.append(Summary.blank(key[:LONGEST_KEY], ts[rows]))
+            batch.summaries.append(_among(key[:LONGEST_KEY], rows, ts))
         else:
             strays.append(rows)
-    if several and len(events):
-        batch.summaries.append(_strays(np.concatenate([np.arange(0), *strays]), ts))
+    if len(events) and (several or unnamed != DEFAULT_MODEL):
+        batch.summaries.append(_among(NO_MODEL, np.concatenate([np.arange(0), *strays]), ts))
     return batch._replace(rejects=dict(sorted(batch.rejects.items())))
 
 
@@ -160,14 +161,14 @@ def _prepare_model(
         rows = np.setdiff1d(rows, list(refused), assume_unique=True)
     chosen = slice(None) if len(rows) == len(events) else rows
 
-    offered_streams, stranger = np.zeros(len(offered), np.int64), ""
+    offered_streams, strangers = np.zeros(len(offered), np.int64), []
     place = slice(None) if len(rows) == len(offered) else np.searchsorted(offered, rows)
     if events.segment is not None and baseline.segments:
         names, codes = events.segment.names, events.segment.codes
         table = [baseline.streams.get(name, -1) for name in names]
         offered_streams = Coded(codes[offered], names).lookup(table, 0)
-        if offered_streams[place].min(initial=0) < 0:
-            stranger = names[codes[rows[offered_streams[place].argmin()]]][:LONGEST_KEY]
+        if (odd := np.flatnonzero(offered_streams[place] < 0)).size:
+            strangers = [names[code][:LONGEST_KEY] for code in codes[rows[odd[may_begin(odd)]]]]
     streams = np.maximum(offered_streams[place], 0)
     labels = np.full(len(rows), -1)
     if events.label is not None:
@@ -190,14 +191,15 @@ def _prepare_model(
     summary.rejected[place] = False
     for column, name in enumerate(sent if len(rows) else ()):
         summary.costs[place, column] = fields[name]
-    batch.summaries.append(replace(summary, baseline=baseline.fingerprint, stranger=stranger))
+    summary = replace(summary, baseline=baseline.fingerprint, strangers=tuple(strangers))
+    batch.summaries.append(summary)
 
 
-def _strays(rows: Ints, ts: Ints) -> Summary:
+def _among(key: str, rows: Ints, ts: Ints) -> Summary:
     """Rejected rows of no known model, with the runs of other rows between them as counts."""
     ends = np.union1d(np.concatenate([rows, rows[rows > 0] - 1]), [len(ts) - 1])
     return replace(
-        Summary.blank(NO_MODEL, ts[ends]),
+        Summary.blank(key, ts[ends]),
         counts=np.diff(ends, prepend=-1).astype(np.int32),
         rejected=np.isin(ends, rows),
     )

@@ -83,8 +83,8 @@ class Summary(_Rows):
     rejected: Bools
     costs: Floats
     """``(m, fields)``: the cost fields, sent only when a review capacity needs them."""
-    stranger: str = ""
-    """The first segment that the reference lacks."""
+    strangers: tuple[str, ...] = ()
+    """Segments that the reference lacks: the first, and each that comes after a long gap."""
 
     _KIND = "summary"
     _PRECISION = np.float16
@@ -128,7 +128,7 @@ class Summary(_Rows):
         ]
         joined = replace(
             cls.join(parts),
-            stranger=next((part.stranger for part in parts if part.stranger), ""),
+            strangers=tuple(name for part in parts for name in part.strangers),
         )
         return joined.take(np.argsort(joined.ts, kind="stable"))
 

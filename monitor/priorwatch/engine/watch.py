@@ -12,7 +12,7 @@ from priorwatch.engine.blocks import MICROSECOND, Blocks
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.evidence import Evidence, Findings, Stages
 from priorwatch.engine.governor import Governor, Ledger
-from priorwatch.engine.incidents import Incidents, Point, Topic, moment
+from priorwatch.engine.incidents import Incidents, Point, moment
 from priorwatch.engine.intake import SILENCE, Intake, fire_silence
 from priorwatch.engine.labels import Labels, LabelState
 from priorwatch.engine.limits import capacity_window
@@ -24,8 +24,6 @@ from priorwatch.engine.schedule import Schedule
 from priorwatch.engine.status import Latest
 from priorwatch.engine.summary import Labelled, Summary
 from priorwatch.engine.timeline import build_timeline, expected_at
-
-_STRANGER = Topic("data_quality", cause="segment")
 
 
 class WatchState(Struct):
@@ -90,14 +88,6 @@ class Watch:
         """Learn from a summary. With ``gaps``, a jump in event time can be a silence."""
         self.intake.count(summary, self.incidents, self.model.baseline.segments)
         rows = summary.accepted()
-        if summary.stranger and _STRANGER not in self.incidents and rows.stream.min(initial=0) < 0:
-            first = int(rows.stream.argmin())
-            message = (
-                f"segment {summary.stranger!r} is not in the reference; it and any other such "
-                "segment follow the whole model's policy"
-            )
-            place = Point(self.now.row + rows.counts[:first].sum(), rows.ts[first])
-            self.incidents.fire(_STRANGER, place, message)
         recent = self._remember(rows)
         blocks = self._buffers.add(
             rows, self.model.baseline.profiles.tilt, self._settings.window, flush
@@ -242,6 +232,7 @@ class Watch:
             statistic=float(latest.statistic[stream]),
             misfit=float(latest.misfit[stream]),
             policy=self._policies[stream],
+            frozen=stream in self._governor.frozen,
             incidents=[alert for alert in self.incidents.open.values() if alert.segment == segment],
             expected={},
             labels={},

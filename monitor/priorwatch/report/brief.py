@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from priorwatch.report.stream import Record, Stream
 from priorwatch.report.verdict import STATES, interval, judge, onset, trouble
-from priorwatch.report.words import count, percent, threshold
+from priorwatch.words import count, percent, threshold
 
 MOST = 5
 """How many models, segments, classes or reasons are named."""

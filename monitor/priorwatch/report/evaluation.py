@@ -19,7 +19,7 @@ from priorwatch.report.markup import (
 from priorwatch.report.scores import curve_charts
 from priorwatch.report.tables import MOST_ROWS, rest
 from priorwatch.report.verdict import Verdict
-from priorwatch.report.words import capital, clip, count, number, percent, threshold, title
+from priorwatch.words import capital, clip, count, number, percent, threshold, title
 
 Facts = Mapping[str, Any]
 

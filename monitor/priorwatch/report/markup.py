@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from priorwatch.report.verdict import Tone, Verdict
-from priorwatch.report.words import clip
+from priorwatch.words import clip
 
 FILE = "report.html"
 _MARK = '<!doctype html><html lang="en"><meta name="generator" content="priorwatch">'

@@ -22,7 +22,7 @@ from priorwatch.report.stream import Record, Stream, gather
 from priorwatch.report.timeline import OverTime
 from priorwatch.report.trace import Trace
 from priorwatch.report.verdict import Verdict, badge, interval, judge, onset, subject
-from priorwatch.report.words import change, clip, count, number, percent, threshold, title
+from priorwatch.words import change, clip, count, number, percent, threshold, title
 
 _MOST_MODELS = 5
 """How many models are shown in full. This, and the two below, keep a page under 3 MB."""

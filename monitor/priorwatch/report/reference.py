@@ -22,8 +22,8 @@ from priorwatch.report.markup import (
 )
 from priorwatch.report.tables import rest
 from priorwatch.report.verdict import STATES, Verdict
-from priorwatch.report.words import about, capital, clip, count, percent, title
 from priorwatch.settings.monitor import MonitorSettings
+from priorwatch.words import about, capital, clip, count, percent, title
 
 MOST_MODELS = 10
 MOST_CLASSES = 20

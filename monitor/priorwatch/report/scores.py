@@ -11,7 +11,7 @@ from priorwatch.metrics import Ranking
 from priorwatch.report.charts import Colour, Series, Shape, chart, series
 from priorwatch.report.markup import Html
 from priorwatch.report.stream import Stream
-from priorwatch.report.words import clip, percent
+from priorwatch.words import clip, percent
 
 Curves = Mapping[str, Mapping[str, Sequence[float]]]
 """By name, a curve's ``x`` and ``y``."""

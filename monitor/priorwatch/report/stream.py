@@ -12,7 +12,7 @@ from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.outlook import Outlook
 from priorwatch.engine.rules import Draft, Rule, write_policies
 from priorwatch.report.trace import Columns, Trace
-from priorwatch.report.words import clip
+from priorwatch.words import clip
 
 Record = Mapping[str, Any]
 """A status, an alert or a summary, as its JSON has it."""
@@ -26,6 +26,11 @@ def most_moved(before: Mapping[str, float], after: Mapping[str, float]) -> list[
     if len(before) == 2:
         return list(before)[1:]
     return sorted(before, key=lambda name: -abs(math.sqrt(after[name]) - math.sqrt(before[name])))
+
+
+def is_notice(alert: Record) -> bool:
+    """Whether an incident casts no doubt on the estimate: rows of a new segment are scored."""
+    return bool(alert["details"].get("cause") == "unknown_segment")
 
 
 class Stream:
@@ -61,7 +66,7 @@ class Stream:
     def urgency(self) -> tuple[int, bool, int]:
         """Larger for what should be read first."""
         moved = self.state in ("shifted", "unreliable")
-        firing = [alert["kind"] for alert in self.status["incidents"]]
+        firing = [alert["kind"] for alert in self.status["incidents"] if not is_notice(alert)]
         drifting = "prior_shift" in firing or "other_drift" in firing
         level = 4 if drifting else 3 if firing else 2 if moved else bool(self.incidents)
         return level, self.segment is None, self.status["rows"]

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 from priorwatch.report.charts import RULES
 from priorwatch.report.markup import Html, Part, bar, card, el, pill, table
-from priorwatch.report.stream import Record, Stream
+from priorwatch.report.stream import Record, Stream, is_notice
 from priorwatch.report.verdict import Tone, badge, interval, onset, subject
-from priorwatch.report.words import capital, change, clip, count, number, percent, place, title
+from priorwatch.words import capital, change, clip, count, number, percent, place, title
 
 MOST_ROWS = 12
 _MOST_LISTED = 30
@@ -113,10 +113,10 @@ def incidents(alerts: Sequence[Record], *, name_models: bool) -> Html | None:
 
     def row(alert: Record) -> list[Part]:
         firing = alert["status"] == "firing"
-        tone: Tone = "quiet" if not firing else "shift" if alert["kind"] == "prior_shift" else "bad"
+        tone: Tone = "shift" if alert["kind"] == "prior_shift" else "bad"
         where = scope(alert, name_model=name_models)
         return [
-            pill(title(alert["kind"]), tone),
+            pill(title(alert["kind"]), tone if firing and not is_notice(alert) else "quiet"),
             _point(alert["onset_ts"], alert["onset_row"]),
             el("span.whole", "still open") if firing else _point(alert["ts"], alert["row"]),
             el("div.prose", where and el("b", f"{where}: "), alert["message"]),

@@ -9,9 +9,9 @@ from priorwatch.arrays import Floats
 from priorwatch.engine.events import NO_TIME
 from priorwatch.report.charts import RULES, Colour, Series, Shape, Unit, chart, series
 from priorwatch.report.markup import Html
-from priorwatch.report.stream import Stream
+from priorwatch.report.stream import Stream, is_notice
 from priorwatch.report.trace import Columns
-from priorwatch.report.words import clip, title
+from priorwatch.words import clip, title
 
 _MOST_SPANS = 100
 
@@ -49,7 +49,7 @@ class OverTime:
                 ).tolist(),
             }
             for alert in stream.incidents[-_MOST_SPANS:]
-            if alert["status"] == "firing" or alert["row"] >= rows[0]
+            if not is_notice(alert) and (alert["status"] == "firing" or alert["row"] >= rows[0])
         ]
 
     def prior(self, name: str, heading: str = "", size: str = "small") -> Html | None:

@@ -1,22 +1,10 @@
 """The verdict in plain words, for the page and for the terminal alike."""
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-from priorwatch.report.stream import CLEAR, Record, Stream
-from priorwatch.report.words import (
-    capital,
-    change,
-    clip,
-    count,
-    listing,
-    number,
-    percent,
-    place,
-    threshold,
-)
+from priorwatch.report.stakes import stakes
+from priorwatch.report.stream import CLEAR, Record, Stream, is_notice
+from priorwatch.words import capital, clip, count, listing, percent, place, threshold
 
 Tone = Literal["good", "shift", "bad", "quiet"]
 
@@ -38,14 +26,10 @@ _TROUBLES = {
     "silence": ("Silence", "Check the service that scores, and whatever carries its events here."),
     "performance": ("Performance", "Compare recent labelled rows with the reference, and retrain."),
 }
-
-_REMEDIES = {
-    "is not in the reference": "Nothing urgent. To follow new segments separately, fit a new "
-    "baseline on rows that include them.",
-    "has no baseline": "Add a reference for that model.",
-    "max_keys": "Check that the model's column holds names and not ids, or raise monitor.max_keys.",
-}
-"""Troubles that are no fault of the input, by words in their message."""
+_REFIT = (
+    "Nothing urgent. To follow new segments separately, fit a new baseline on rows that "
+    "include them."
+)
 
 
 class Verdict(NamedTuple):
@@ -68,7 +52,9 @@ class _Finding(NamedTuple):
 def badge(stream: Stream) -> tuple[str, Tone]:
     """A stream's state in a word or two."""
     if alert := trouble(stream):
-        return _TROUBLES[alert["kind"]][0], "bad"
+        return (
+            ("New segment", "quiet") if is_notice(alert) else (_TROUBLES[alert["kind"]][0], "bad")
+        )
     if stream.state == "stable" and stream.latest("prior_shift", "resolved"):
         return "Shift ended", "good"
     return ("Rhythm", "good") if _in_rhythm(stream) else _BADGES[stream.state]
@@ -78,7 +64,7 @@ def subject(stream: Stream) -> Record | None:
     """The open incident that a stream's verdict speaks of."""
     kind = {"shifted": "prior_shift", "unreliable": "other_drift"}.get(stream.state, "")
     others = (alert for alert in stream.status["incidents"] if alert["kind"] in _TROUBLES)
-    return stream.latest(kind, "firing") or next(others, None)
+    return stream.latest(kind, "firing") or min(others, key=is_notice, default=None)
 
 
 def judge(stream: Stream, *, name_model: bool = False) -> Verdict:
@@ -87,14 +73,16 @@ def judge(stream: Stream, *, name_model: bool = False) -> Verdict:
     where = [f"segment {stream.name}"] * (stream.segment is not None)
     where += [f"model {clip(stream.model.name)}"] * name_model
     headline = f"in {' of '.join(where)}, {found.headline}" if where else found.headline
-    advice, reason = found.advice, stream.status["policy"]["reason"]
-    if " by an operator" in reason and "released by an operator" not in reason:
-        advice = f"The policy was {reason.removeprefix('shadow mode, not applied: ')}. "
-        advice += "It will not follow the estimate until you run priorwatch policy release."
+    advice = found.advice
+    if stream.status["frozen"]:
+        advice = (
+            f"An operator holds the policy (version {stream.status['policy']['version']}). "
+            "It will not follow the estimate until you run priorwatch policy release."
+        )
     answers = {
         "What changed": found.changed,
         "When": found.when,
-        "What it costs": " ".join(_costs(stream)),
+        "What it costs": " ".join(stakes(stream)),
         "What to do": advice,
     }
     return Verdict(*badge(stream), capital(headline), answers)
@@ -128,8 +116,7 @@ def _find(stream: Stream) -> _Finding:
     if alert := trouble(stream):
         headline = alert["message"].partition(";")[0]
         changed = f"{capital(alert['message'])}."
-        remedies = (text for words, text in _REMEDIES.items() if words in alert["message"])
-        advice = next(remedies, _TROUBLES[alert["kind"]][1])
+        advice = _REFIT if is_notice(alert) else _TROUBLES[alert["kind"]][1]
         return _Finding(headline, changed, _since(alert), advice)
     if stream.state == "too_weak":
         return _Finding(
@@ -246,9 +233,9 @@ def _stable(stream: Stream, seen: str) -> _Finding:
         )
     headline = "the class shares shifted for a time, and are back at the reference"
     usual, during = status["reference"][first], stream.during(last)
-    if "rhythm" in last["message"]:
+    if period := last["details"].get("rhythm"):
         advice = "Nothing. Act on the corrected decisions, which follow the rhythm."
-        return _Finding(last["message"].partition(",")[0], changed, when, advice)
+        return _Finding(f"the class shares follow a {period} rhythm", changed, when, advice)
     # Swings to both sides leave a mean that says nothing.
     if during and not 1 / CLEAR < during[first] / usual < CLEAR:
         headline = f"{_move(first, usual, during[first])}, and came back"
@@ -267,47 +254,3 @@ def _carry_on(stream: Stream, advice: str) -> str:
     return (
         f"Nothing urgent. Act on the corrected decisions; policy {policy['version']} adjusts them."
     )
-
-
-def _costs(stream: Stream) -> list[str]:
-    sentences = list(_paid(stream))
-    usual, now = (stream.status["expected"].get(f"{k}_cost") for k in ("unadjusted", "expected"))
-    if usual is not None and now is not None and stream.state in ("stable", "shifted"):
-        shadow = stream.model.limits.shadow and stream.state == "shifted"
-        now = stream.proposed_cost() if shadow else now
-        old, new = number(1000 * usual, 3), number(1000 * now, 3)
-        if stream.state == "shifted" and old != new:
-            sentences.append(
-                f"From here, expect a cost of {new} per 1,000 rows if corrected, and {old} if not."
-            )
-        elif not sentences:
-            sentences.append(f"Judged without labels, decisions cost about {new} per 1,000 rows.")
-    if not sentences:
-        return ["Unknown. That takes labels on rows chosen regardless of their score."]
-    if stream.model.limits.review_capacity:
-        sentences.append("Doing nothing is not held to the review capacity.")
-    costs = stream.model.costs_of(stream.model.baseline.streams[stream.segment])
-    plain = costs.predicts_classes and not costs.fields
-    if plain and np.array_equal(costs.constant, ~np.eye(len(costs.classes), dtype=bool)):
-        sentences.append("Each error counts as 1.")
-    return sentences
-
-
-def _paid(stream: Stream) -> Iterator[str]:
-    shadow = stream.model.limits.shadow
-    old, new, raw = map(stream.paid, ("calibrated", "hindsight" if shadow else "priorwatch", "raw"))
-    if old is None or new is None or raw is None:
-        return
-    rows, share = count(stream.backtest["labelled"], "labelled row"), change(old, new)
-    if share in ("0%", "-"):
-        yield f"Decisions cost {number(stream.paid('priorwatch'))} on {rows}" + (
-            ", the same as doing nothing." if shadow or share == "0%" else "; doing nothing, 0."
-        )
-    else:
-        yield (
-            f"{'The true shares would have' if shadow else 'Corrected decisions'} cost {share[1:]} "
-            f"{'less' if new < old else 'more'} than doing nothing: {number(new)} against "
-            f"{number(old)} on {rows}."
-        )
-    if raw < new - 0.02 * abs(new):
-        yield f"The uncalibrated scores did better, at {number(raw)}."
