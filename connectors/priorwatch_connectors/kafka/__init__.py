@@ -27,9 +27,9 @@ __all__ = [
 def connect(client: str, connection: Connection) -> Cluster:
     """Reach a cluster through the named client, which is imported only now."""
     if client == "confluent":
-        from priorwatch_connectors.kafka.confluent import ConfluentCluster
+        from priorwatch_connectors.kafka.confluent.cluster import ConfluentCluster
 
         return ConfluentCluster(connection)
-    from priorwatch_connectors.kafka.pure import PureCluster
+    from priorwatch_connectors.kafka.pure.cluster import PureCluster
 
     return PureCluster(connection)

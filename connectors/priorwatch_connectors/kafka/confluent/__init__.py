@@ -1,0 +1,1 @@
+"""The Kafka interface over confluent-kafka, which wraps librdkafka."""

@@ -1,0 +1,102 @@
+"""Reading with confluent-kafka."""
+
+from collections.abc import Set
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+import confluent_kafka as ck
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from priorwatch_connectors.kafka.confluent.errors import translated
+from priorwatch_connectors.kafka.interface import (
+    REQUEST_SECONDS,
+    Assignment,
+    Consumer,
+    Interrupted,
+    Messages,
+)
+
+
+class ConfluentConsumer(Consumer):
+    def __init__(self, client: ck.Consumer, topic: str, join: bool) -> None:
+        self.client, self.topic = client, topic
+        self._ends: dict[int, int] = {}
+        self._paused: Set[int] = set()
+        if join:
+            client.subscribe([topic], on_assign=self._assigned, on_revoke=self._revoked)
+        else:
+            client.assign([TopicPartition(topic, 0, ck.OFFSET_BEGINNING)])
+            self.assignment = Assignment([0])
+
+    def _assigned(self, client: ck.Consumer, partitions: list[TopicPartition]) -> None:
+        numbers = sorted(each.partition for each in partitions)
+        self.assignment = Assignment(numbers, client.consumer_group_metadata())
+
+    def _revoked(self, *_: object) -> None:
+        self.pause(set())  # librdkafka would keep them paused into the next assignment.
+        self.assignment, self._ends = Assignment(), {}
+
+    def _poll(self, seconds: float, limit: int) -> list[Messages]:
+        with translated(f"read {self.topic}"):
+            first = self.client.poll(seconds)
+            if first is None:
+                return []
+            assignment = self.assignment
+            polled = [first, *self.client.consume(limit - 1, 0)] if limit > 1 else [first]
+            if self.assignment is not assignment:
+                if self.assignment.partitions:
+                    raise Interrupted("a whole rebalance passed within one read")
+                return []
+            if any(map(Message.error, polled)):
+                polled = [each for each in polled if each.error() is None or self._noted(each)]
+        return [_columns(number, list(run)) for number, run in groupby(polled, Message.partition)]
+
+    def _noted(self, event: Any) -> bool:
+        if event.error().code() != KafkaError._PARTITION_EOF:
+            raise KafkaException(event.error())
+        self._ends[event.partition()] = event.offset()
+        return False
+
+    def extent(self, partition: int) -> tuple[int, int] | None:
+        where = TopicPartition(self.topic, partition)
+        with translated(f"read {self.topic}"):
+            position = max(self.client.position([where])[0].offset, self._ends.get(partition, -1))
+            high = self.client.get_watermark_offsets(where, cached=True)[1]
+        return None if min(position, high) < 0 else (position, high)
+
+    def pause(self, partitions: Set[int]) -> None:
+        with translated(f"read {self.topic}"):
+            if resumed := self._paused - partitions:
+                self.client.resume([TopicPartition(self.topic, each) for each in resumed])
+            if paused := partitions - self._paused:
+                self.client.pause([TopicPartition(self.topic, each) for each in paused])
+        self._paused = partitions
+
+    def committed(self, partition: int) -> int | None:
+        with translated(f"read the offsets of {self.topic}"):
+            found = self.client.committed([TopicPartition(self.topic, partition)], REQUEST_SECONDS)
+            if found[0].error:
+                raise KafkaException(found[0].error)
+        return found[0].offset if found[0].offset >= 0 else None
+
+    def close(self) -> None:
+        with suppress(KafkaException, Interrupted):
+            self.client.close()
+
+
+def _columns(partition: Any, run: list[Any]) -> Messages:
+    columns: list[Any] = [
+        list(map(getter, run)) for getter in (Message.offset, Message.key, Message.value)
+    ]
+    timestamps = [stamp for _, stamp in map(Message.timestamp, run)]
+    return Messages(
+        partition, columns[0], timestamps, columns[1], columns[2], list(map(_headers, run))
+    )
+
+
+def _headers(message: Any) -> Any:
+    try:
+        return message.headers()
+    except (SystemError, UnicodeDecodeError):  # A name that is not UTF-8, which brokers let pass.
+        return None

@@ -1,0 +1,1 @@
+"""The Kafka interface over kafka-python, which is pure Python."""
