@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import priorwatch
 from priorwatch.engine.baseline import dump_baselines, load_baselines
 from priorwatch.engine.classes import Classes
 from priorwatch.engine.events import Coded, Events
@@ -150,3 +151,15 @@ def test_damaged_and_newer_files_are_refused():
             Engine.restore(catalog(baseline), data)
     with pytest.raises(InputError, match="damaged"):
         replace(baseline, segments=("added",))
+
+
+@pytest.mark.parametrize("prior", [[0.9, 0.1], [0.2, 0.3, 0.5]])
+def test_fit_and_evaluate_grade_the_same_rows_alike(prior):
+    rng = np.random.default_rng(0)
+    scores, labels = simulate(np.tile(prior, (40_000, 1)), reference_prior=prior, rng=rng)
+
+    fitted = priorwatch.Monitor(scores, labels).baselines["default"].quality["before"]
+    evaluated = priorwatch.evaluate(scores, labels).figures
+
+    for name in ("log_loss", "brier", "calibration_error"):
+        assert fitted[name] == pytest.approx(evaluated[name], rel=1e-9)

@@ -64,10 +64,10 @@ def _fit(
     warnings: list[str] = []
     classes = infer_classes(events, rows, positive, stated, warnings)
     offered = len(rows)
-    unread = np.isin(rows, list(events.faults))
-    faults, rows = {row: events.faults[row] for row in rows[unread]}, rows[~unread]
+    faults = {row: events.faults[row] for row in rows[np.isin(rows, list(events.faults))]}
+    rows = _without(rows, faults)
     raw, refused = probabilities(events, rows, classes, scale)
-    rows = np.setdiff1d(rows, list(refused), assume_unique=True)
+    rows = _without(rows, refused)
     if faults := faults | refused:
         found = f"{len(faults):,} of {offered:,} reference rows cannot be used"
         found += f" (row {min(faults) + 1:,}: {faults[min(faults)]})"
@@ -138,6 +138,10 @@ def _fit(
     )
 
 
+def _without(rows: Ints, faults: Mapping[int, str]) -> Ints:
+    return np.setdiff1d(rows, list(faults), assume_unique=True) if faults else rows
+
+
 def infer_classes(
     events: Events,
     rows: Ints,
@@ -148,7 +152,8 @@ def infer_classes(
     """Name the classes of some rows, adding to ``warnings`` if the positive one is a guess."""
     columns = list(events.class_names)
     if events.class_scores is not None and len(rows):
-        used = ~np.isnan(events.class_scores[rows]).all(axis=0)
+        chosen = slice(None) if len(rows) == len(events) else rows
+        used = ~np.isnan(events.class_scores[chosen]).all(axis=0)
         columns = [columns[index] for index in np.flatnonzero(used)]
     counts: Counter[str] = Counter(dict.fromkeys(stated, 1) if isinstance(stated, Mapping) else {})
     if events.label is not None and (codes := events.label.codes[rows]).max(initial=-1) >= 0:

@@ -36,7 +36,8 @@ def probabilities(
         name = f"the score of class {classes.names[column]}" if classes.per_class else "the score"
         faults[int(rows[index])] = _fault(name, float(scores[index, column]), scale)
     if classes.per_class and scale != "logit":
-        totals = row_totals(np.where(valid, scores, 0)) / high
+        scores[~valid] = 0
+        totals = row_totals(scores) / high
         # Scores printed with two decimals can each be off by 0.005.
         wrong = accepted & (np.abs(totals - 1) > 0.02 + 0.005 * min(len(classes), 16))
         for index in np.flatnonzero(wrong).tolist():
@@ -50,7 +51,7 @@ def probabilities(
         return binary_probabilities(positive, scale), faults
     if scale == "logit":
         return softmax(scores), faults
-    scores = np.maximum(scores, 0)
+    np.maximum(scores, 0, out=scores)
     scores /= row_totals(scores)[:, None]
     return scores, faults
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from priorwatch.arrays import Ints
+from priorwatch.arrays import Ints, order_by
 from priorwatch.engine.events import Events
 
 DEFAULT_MODEL = "default"
@@ -21,8 +21,7 @@ def rows_by_model(events: Events, unnamed: str = DEFAULT_MODEL) -> dict[str, Int
         codes += (events.model.codes + 1) * len(versions)
     if events.version is not None:
         codes += events.version.codes + 1
-    # NumPy sorts 16-bit keys in linear time.
-    order = np.argsort(codes.astype(np.min_scalar_type(len(names) * len(versions))), kind="stable")
+    order = order_by(codes)
     groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else []
     found: dict[str, Ints] = {}
     for rows in sorted(groups, key=lambda rows: int(rows[0])):

@@ -43,9 +43,8 @@ def detectability(baseline: Baseline, settings: MonitorSettings) -> list[Detecta
             continue
         base, slope, *factors = (a[0, watched, guard.material > 0] for a in guard[:5])
         logs = np.log(base + slope * score[:, None])
-        inside, outside = (
-            np.average(logs, 0, sample.weights * side + 1e-300) for side in (score, 1 - score)
-        )
+        weights = sample.weights * [score, 1 - score] + 1e-300
+        inside, outside = weights @ logs / weights.sum(axis=1, keepdims=True)
         # The reference's own error may hide part of a shift; a promise should hold in spite of it.
         hidden = np.abs(slope) * baseline.profiles.error[0, index] * 1.3
         evidence = _Evidence(

@@ -12,8 +12,8 @@ _LEAST_PRIOR = 1e-7
 _BORROWED_ROWS = 5.0
 
 
-def _sums(groups: Ints, values: Floats, size: int) -> Floats:
-    return np.stack([np.bincount(groups, column, size) for column in values.T], axis=1)
+def _sums(groups: Ints, values: Floats, size: int, power: int = 1) -> Floats:
+    return np.stack([np.bincount(groups, column**power, size) for column in values.T], axis=1)
 
 
 def segment_tilts(calibrated: Floats, labels: Ints, streams: Ints, size: int) -> Floats:
@@ -44,18 +44,17 @@ def profile(
         values[0] = values.sum(axis=0)
         return values
 
-    def mean(whole: Floats, own: Floats) -> Floats:
-        overall = whole.mean(axis=0)
-        means: Floats = (_sums(streams, own, size) + _BORROWED_ROWS * overall) / (
-            rows + _BORROWED_ROWS
-        )
+    def mean(power: int) -> Floats:
+        overall = np.array([(column**power).mean() for column in calibrated.T])
+        own = _sums(streams, tilted, size, power)
+        means: Floats = (own + _BORROWED_ROWS * overall) / (rows + _BORROWED_ROWS)
         means[0] = overall
         return means
 
     rows = by_stream(np.bincount(streams, minlength=size).astype(np.float64))[:, None]
     tilted = reweight(calibrated, tilt[streams]) if size > 1 else calibrated
-    prior = normalise(np.maximum(mean(calibrated, tilted), _LEAST_PRIOR))
-    squares = mean(calibrated**2, tilted**2)
+    prior = normalise(np.maximum(mean(1), _LEAST_PRIOR))
+    squares = mean(2)
     place = streams * len(cells) + cells(calibrated)
     shape = (size, len(cells), classes)
     soft = counts = by_stream(_sums(place, calibrated, size * len(cells)).reshape(shape))

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Floats, Ints, pieces
 from priorwatch.engine.classes import Classes
 from priorwatch.errors import InputError
+from priorwatch.metrics import ProbabilityLoss
 from priorwatch.stats.calibration import Calibration
 from priorwatch.stats.sample import Sample
 
 _FEW_ROWS = 10
-_BINS = 15
 
 
 def refuse_backwards(raw: Floats, labels: Ints, classes: Classes) -> None:
@@ -61,28 +61,16 @@ def describe(
     quality: dict[str, object] = {"method": "none" if labels is None else calibration.link.method}
     if len(raw):
         prior = calibrated.mean(axis=0)
-        quality["r2"] = float(calibrated.var(axis=0).sum() / (prior @ (1 - prior)))
+        spread = sum(column.var() for column in calibrated.T)
+        quality["r2"] = float(spread / (prior @ (1 - prior)))
     if labels is not None:
         quality |= {"before": _grade(raw, labels), "after": _grade(calibrated, labels)}
     return quality
 
 
 def _grade(scores: Floats, labels: Ints) -> dict[str, object]:
-    own = scores[np.arange(len(labels)), labels]
-    binary = scores.shape[1] == 2
-    stated = scores[:, 1] if binary else scores.max(axis=1)
-    right = labels == 1 if binary else own == stated
-    bins = np.minimum((stated * _BINS).astype(np.int64), _BINS - 1)
-    rows, said, seen = (np.bincount(bins, weights, _BINS) for weights in (None, stated, right))
-    used = rows > 0
-    brier = np.mean(np.einsum("nk,nk->n", scores, scores) - 2 * own + 1)
-    return {
-        "log_loss": float(-np.log(np.maximum(own, 1e-15)).mean()),
-        "brier": float(brier / 2 if binary else brier),
-        "calibration_error": float(np.abs(said - seen).sum() / len(labels)),
-        "reliability": {
-            "score": (said[used] / rows[used]).tolist(),
-            "rate": (seen[used] / rows[used]).tolist(),
-            "rows": rows[used].tolist(),
-        },
-    }
+    loss = ProbabilityLoss()
+    for piece in pieces(scores):
+        loss.add(labels[piece], scores[piece])
+    curve = loss.curves()["calibration"]
+    return {**loss.figures(), "reliability": {"score": curve.x.tolist(), "rate": curve.y.tolist()}}

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from priorwatch.arrays import Floats
+from priorwatch.arrays import Floats, pieces
 from priorwatch.stats.correction import softmax
 
 Method = Literal["temperature", "beta", "tree"]
@@ -51,7 +51,10 @@ class Calibration:
 
     def __call__(self, scores: Floats) -> Floats:
         """Calibrate ``(n, K)`` scores."""
-        return self.combine(self.link.features(scores))
+        shares = np.empty(scores.shape, order="F")
+        for piece in pieces(scores):
+            shares[piece] = self.combine(self.link.features(scores[piece]))
+        return shares
 
     def combine(self, features: list[Floats]) -> Floats:
         """Calibrate from the link's features."""
@@ -61,7 +64,7 @@ class Calibration:
         if len(self.bias) > 2:
             logits += self.bias
             return softmax(logits)
-        odds = np.exp(np.clip(logits[:, 0] + (self.bias[1] - self.bias[0]), -60, 60))
+        odds = np.exp((logits[:, 0] + (self.bias[1] - self.bias[0])).clip(-60, 60))
         shares = np.empty((2, len(odds)))
         np.divide(1, 1 + odds, out=shares[0])
         np.multiply(odds, shares[0], out=shares[1])

@@ -1,15 +1,17 @@
 """Choosing and fitting a calibration on labelled scores."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.arrays import Floats, Ints, order_by, pieces
 from priorwatch.errors import InputError
 from priorwatch.stats.calibration import Calibration, Link, Method
 from priorwatch.stats.tree import monotone_tree
 
+_RIVALS: tuple[Method, ...] = ("beta", "tree")
 _FOLDS = 5
 _FLOORS = (1e-15, 1e-8, 1e-5, 1e-3, 1e-2)
 _BIAS_SCALES = (3.0, 0.5, 0.15)
@@ -18,7 +20,6 @@ _PLENTY = 200
 _LEAST_SLOPE = 1e-3
 _SEARCH_CELLS = 150_000
 """Methods are compared on at most this many scores; the winner is fitted on all."""
-_PIECE_CELLS = 2**16
 
 
 class _Rows(NamedTuple):
@@ -27,21 +28,25 @@ class _Rows(NamedTuple):
     weights: Floats
     folds: Ints
 
-    def take(self, keep: Bools | Ints) -> "_Rows":
+    def take(self, keep: Ints) -> "_Rows":
         scores = np.asfortranarray(self.scores[keep])
         return _Rows(scores, self.labels[keep], self.weights[keep], self.folds[keep])
 
-    def pieces(self) -> list["_Rows"]:
-        """Views of a few rows each, so that what is worked out from one stays in the cache."""
-        size = max(_PIECE_CELLS // self.scores.shape[1], 1024)
-        starts = range(0, len(self.labels), size)
-        return [_Rows._make(column[at : at + size] for column in self) for at in starts]
+    def gains(self, gain: Floats, errors: int) -> bool:
+        """Whether the rows' gains in log loss add up to more than so many standard errors."""
+        return bool(self.weights @ gain > errors * np.sqrt(self.weights @ gain**2) + 1)
 
 
 class _Choice(NamedTuple):
     method: Method
     floor: float
     bias_scale: float
+
+
+class _Fitted(NamedTuple):
+    calibration: Calibration
+    losses: Floats
+    """The log loss of each row, even one of no weight."""
 
 
 def fit_calibration(
@@ -63,53 +68,59 @@ def fit_calibration(
     order = np.random.default_rng(0).permutation(count)
     trial = rows.take(order[: max(_SEARCH_CELLS // classes, 600)])
     best = _Choice(method or "temperature", _best_floor(trial), _BIAS_SCALES[0])
-    start = _fit(rows, best, _fit(trial, best))
+    # A few rows of each class say little about its bias, so a shrunk one is the better start.
+    rough = _fit(trial, best._replace(bias_scale=_BIAS_SCALES[-1])).calibration
+    start = _fit(rows, best, rough).calibration
     if classes > 2:
         best = best._replace(bias_scale=_bias_spread(start, rows))
-    losses = _held_out_losses(trial, best, start)
-    scarce = classes == 2 and np.bincount(rows.labels, rows.weights).min() < _PLENTY
-    for scale in _BIAS_SCALES[1:] if scarce else ():
-        choice = best._replace(bias_scale=scale)
-        held_out = _held_out_losses(trial, choice, start)
-        if trial.weights @ held_out < trial.weights @ losses:
-            best, losses = choice, held_out
-    rivals: list[Method] = [] if method else ["beta", "tree"]
-    for rival in rivals:
+    starts = {best.method: start}
+
+    @cache
+    def held_out(choice: _Choice) -> Floats:
+        return _held_out_losses(trial, choice, starts[choice.method])
+
+    if classes == 2 and np.bincount(rows.labels, rows.weights).min() < _PLENTY:
+        choices = [best._replace(bias_scale=scale) for scale in _BIAS_SCALES]
+        best = min(choices, key=lambda choice: trial.weights @ held_out(choice))
+    simplest = _fit(trial, best, start).losses
+    for rival in () if method else _RIVALS:
         choice = best._replace(method=rival)
-        held_out = _held_out_losses(trial, choice, _fit(trial, choice))
-        gain = losses - held_out
-        if trial.weights @ gain > 2 * np.sqrt(trial.weights @ gain**2) + 1:
-            best, losses = choice, held_out
-    return _fit(rows, best, start if best.method == start.link.method else None)
+        starts[rival], losses = _fit(trial, choice)
+        # A map that gains little on the very rows it was fitted to is not worth cross-validating.
+        if trial.gains(simplest - losses, 1) and trial.gains(held_out(best) - held_out(choice), 2):
+            best = choice
+    return _fit(rows, best, start if best.method == start.link.method else None).calibration
 
 
 def _rows(scores: Floats, labels: Ints) -> _Rows:
     if scores.ndim != 2 or scores.shape[1] < 2 or labels.shape != scores.shape[:1]:
         raise InputError("expected (n, K) scores, with K at least 2, and n labels")
-    if not np.all((scores >= 0) & (scores <= 1)):
+    if scores.size and not 0 <= scores.min() <= scores.max() <= 1:
         raise InputError("scores must lie between 0 and 1")
-    if not np.isin(labels, np.arange(scores.shape[1])).all() or len(np.unique(labels)) < 2:
+    if not np.isin(labels, np.arange(scores.shape[1])).all() or (labels == labels[:1]).all():
         raise InputError("labels must be column indices of the scores, of at least two classes")
-    labels = labels.astype(np.int64)
+    labels = labels.astype(np.int64, copy=False)
     folds = np.empty(len(labels), np.int64)
     shuffled = np.random.default_rng(0).permutation(len(labels))
-    folds[shuffled[np.argsort(labels[shuffled], kind="stable")]] = np.arange(len(labels)) % _FOLDS
+    folds[shuffled[order_by(labels[shuffled])]] = np.arange(len(labels)) % _FOLDS
     rows = _Rows(np.asfortranarray(scores), labels, np.ones(len(labels)), folds)
     if scores.shape[1] > 2:
         return rows
     # Rows with nearly the same logit are fitted as one, so the cost is flat in their number.
     cell = np.rint(Link().features(scores)[0][:, 0] * 25).astype(np.int64)
-    keys = (cell * 2 + labels) * _FOLDS + folds
-    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-    return rows.take(first)._replace(weights=counts.astype(np.float64))
+    keys = ((cell - cell.min()) * 2 + labels) * _FOLDS + folds
+    counts = np.bincount(keys)
+    first = np.full(len(counts), len(keys))
+    np.minimum.at(first, keys, np.arange(len(keys)))
+    return rows.take(first[counts > 0])._replace(weights=counts[counts > 0].astype(np.float64))
 
 
 def _bias_spread(loose: Calibration, rows: _Rows) -> float:
     """How much the classes' biases differ beyond their own noise (DerSimonian and Laird, 1986)."""
     precision = np.zeros(len(loose.bias))
-    for piece in rows.pieces():
-        shares = loose(piece.scores)
-        precision += piece.weights @ (shares * (1 - shares))
+    for piece in pieces(rows.scores):
+        shares = loose(rows.scores[piece])
+        precision += rows.weights[piece] @ (shares * (1 - shares))
     bias = loose.bias - np.average(loose.bias, weights=precision)
     excess = precision @ bias**2 - (len(bias) - 1)
     variance = excess / (precision.sum() - precision @ precision / precision.sum())
@@ -117,26 +128,19 @@ def _bias_spread(loose: Calibration, rows: _Rows) -> float:
 
 
 def _best_floor(rows: _Rows) -> float:
-    def loss(floor: float) -> float:
-        fitted = _fit(rows, _Choice("temperature", floor, _BIAS_SCALES[0]))
-        return float(rows.weights @ _losses(fitted, rows)) + (3 if floor > _FLOORS[0] else 0)
-
-    return min((f for f in _FLOORS if f == _FLOORS[0] or f > rows.scores.min()), key=loss)
-
-
-def _losses(calibration: Calibration, rows: _Rows) -> Floats:
-    return _surprise(calibration(rows.scores), rows.labels)
-
-
-def _surprise(shares: Floats, labels: Ints) -> Floats:
-    return -np.log(np.maximum(shares[np.arange(len(labels)), labels], 1e-300))
+    totals, fitted = {}, None
+    for floor in (f for f in _FLOORS if f == _FLOORS[0] or f > rows.scores.min()):
+        fitted, losses = _fit(rows, _Choice("temperature", floor, _BIAS_SCALES[0]), fitted)
+        totals[floor] = rows.weights @ losses + (3 if floor > _FLOORS[0] else 0)
+    return min(totals, key=totals.__getitem__)
 
 
 def _held_out_losses(rows: _Rows, choice: _Choice, start: Calibration) -> Floats:
     losses = np.zeros(len(rows.labels))
-    for fold in np.unique(rows.folds):
+    for fold in range(_FOLDS):
         held = rows.folds == fold
-        losses[held] = _losses(_fit(rows.take(~held), choice, start, enough=0.03), rows.take(held))
+        rest = rows._replace(weights=rows.weights * ~held)
+        losses += held * _fit(rest, choice, start, enough=0.03).losses
     return losses
 
 
@@ -158,63 +162,75 @@ def _link(rows: _Rows, choice: _Choice) -> Link:
 
 def _fit(
     rows: _Rows, choice: _Choice, start: Calibration | None = None, enough: float = 1e-4
-) -> Calibration:
+) -> _Fitted:
     """Newton's method on the penalised likelihood, until a step gains under ``enough`` a class."""
-    link, pieces = _link(rows, choice), rows.pieces()
-    features = [link.features(piece.scores) for piece in pieces]
-    slopes, classes = len(features[0]), rows.scores.shape[1]
-    centre = np.append(np.ones(slopes), np.zeros(classes))
-    stiffness = choice.bias_scale**-2
-    slope_stiffness = max(1, stiffness) if classes == 2 else 1
-    ridge = np.append(np.full(slopes, slope_stiffness), np.full(classes, stiffness))
+    link, classes = _link(rows, choice), rows.scores.shape[1]
+    parts = [_Piece(link, rows, piece) for piece in pieces(rows.scores)]
+    slopes = len(parts[0].features)
+    centre = np.array([1.0] * slopes + [0.0] * classes)
+    ridge = np.full(len(centre), choice.bias_scale**-2)
+    ridge[:slopes] = max(1, ridge[0]) if classes == 2 else 1
 
-    def evaluate(point: Floats) -> tuple[float, list[Floats]]:
-        shares = list(map(Calibration(link, point[:slopes], point[slopes:]).combine, features))
-        losses = (p.weights @ _surprise(s, p.labels) for s, p in zip(shares, pieces, strict=True))
-        return float(sum(losses) + ridge @ (point - centre) ** 2 / 2), shares
+    def evaluate(point: Floats) -> tuple[float, _Fitted]:
+        calibration = Calibration(link, point[:slopes], point[slopes:])
+        losses = np.concatenate([part.losses(calibration) for part in parts])
+        loss = rows.weights @ losses + ridge @ (point - centre) ** 2 / 2
+        return float(loss), _Fitted(calibration, losses)
 
-    point = np.append(start.slopes, start.bias) if start else centre / 2
-    loss, shares = evaluate(point)
+    point = np.concatenate([start.slopes, start.bias]) if start else centre / 2
+    loss, fitted = evaluate(point)
     for _ in range(60):
         gradient, hessian = ridge * (point - centre), np.diag(ridge)
-        for piece in reversed(range(len(pieces))):
-            _add_derivatives(features[piece], shares.pop(), pieces[piece], gradient, hessian)
-        free = np.append(
-            (point > _LEAST_SLOPE)[:slopes] | (gradient < 0)[:slopes], ridge[slopes:] > 0
-        )
-        step = np.zeros(len(point))
-        step[free] = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
-        for length in 0.5 ** np.arange(30):
-            moved = point - length * step
+        for part in parts:
+            part.add_derivatives(gradient, hessian)
+        for index in range(slopes):
+            if point[index] <= _LEAST_SLOPE and gradient[index] >= 0:  # Hold it at its bound.
+                gradient[index] = hessian[index] = hessian[:, index] = 0
+                hessian[index, index] = 1
+        step = np.linalg.solve(hessian, gradient)
+        for halvings in range(30):
+            moved = point - step / 2**halvings
             moved[:slopes] = np.maximum(moved[:slopes], _LEAST_SLOPE)
-            lower, shares = evaluate(moved)
+            lower, fitted = evaluate(moved)
             if lower <= loss:
                 break
         point, gain, loss = moved, loss - lower, lower
         if gain < enough * classes:
             break
-    return Calibration(link, point[:slopes], point[slopes:])
+    return fitted
 
 
-def _add_derivatives(
-    features: list[Floats], shares: Floats, rows: _Rows, gradient: Floats, hessian: Floats
-) -> None:
-    """Of the log loss, by the slopes and then the biases."""
-    if shares.shape[1] == 2:
-        features = [np.array([np.zeros(len(f)), f[:, 0]]).T for f in features]
-    centred = [f - np.einsum("nk,nk->n", f, shares)[:, None] for f in features]
-    mass = shares * rows.weights[:, None]
-    truth = np.arange(len(shares)), rows.labels
-    by_bias = mass.sum(axis=0) - np.bincount(rows.labels, rows.weights, shares.shape[1])
-    slopes = len(features)
-    gradient[slopes:] += by_bias
-    for index, feature in enumerate(centred):
-        gradient[index] -= rows.weights @ feature[truth]
-        tilted = mass * feature
-        hessian[index, :slopes] += [np.einsum("nk,nk->", tilted, f) for f in centred]
-        hessian[index, slopes:] += tilted.sum(axis=0)
-    hessian[slopes:, :slopes] = hessian[:slopes, slopes:].T
-    # Curvature only steers the search, so single precision will do, kept clear of underflow.
-    roots = (shares.astype(np.float32) + 1e-15) * np.sqrt(rows.weights, dtype=np.float32)[:, None]
-    pairs = roots.T @ roots
-    hessian[slopes:, slopes:] += np.diag(pairs.sum(axis=1, dtype=np.float64)) - pairs
+class _Piece:
+    """The log loss of some rows, and its derivatives under the calibration last tried."""
+
+    def __init__(self, link: Link, rows: _Rows, piece: slice) -> None:
+        scores, labels, self._weights = rows.scores[piece], rows.labels[piece], rows.weights[piece]
+        features = np.array([feature.T for feature in link.features(scores)])
+        self.features = list(features.transpose(0, 2, 1))
+        # From here on, rows lie along the last axis. Of two classes, the first has no features.
+        self._terms = features if scores.shape[1] > 2 else features * [[0], [1]]
+        self._truth = labels * len(labels) + np.arange(len(labels))
+        own = self._terms.reshape(len(self._terms), -1).take(self._truth, axis=1)
+        self._seen = np.concatenate(
+            [own @ self._weights, np.bincount(labels, self._weights, scores.shape[1])]
+        )
+
+    def losses(self, calibration: Calibration) -> Floats:
+        self._shares = calibration.combine(self.features).T
+        return -np.log(np.maximum(self._shares.take(self._truth), 1e-300))
+
+    def add_derivatives(self, gradient: Floats, hessian: Floats) -> None:
+        """By the slopes, and then by the biases."""
+        shares, weights, slopes = self._shares, self._weights, len(self._terms)
+        means = np.einsum("skn,kn->sn", self._terms, shares)
+        gradient += np.concatenate([means @ weights, shares @ weights]) - self._seen
+        centred = self._terms - means[:, None]
+        tilted = centred * (shares * weights)
+        hessian[:slopes, :slopes] += tilted.reshape(slopes, -1) @ centred.reshape(slopes, -1).T
+        hessian[:slopes, slopes:] += tilted.sum(axis=2)
+        hessian[slopes:, :slopes] = hessian[:slopes, slopes:].T
+        # Curvature only steers the search, so single precision will do, kept clear of underflow.
+        roots = (shares.astype(np.float32) + 1e-15) * np.sqrt(weights, dtype=np.float32)
+        pairs = roots @ roots.T
+        hessian[slopes:, slopes:] -= pairs
+        np.einsum("kk->k", hessian)[slopes:] += pairs.sum(axis=1, dtype=np.float64)

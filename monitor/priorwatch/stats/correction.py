@@ -21,7 +21,9 @@ def two_columns(positive: ArrayLike) -> Floats:
 
 def row_totals(values: Floats) -> Floats:
     """Add up the last axis in a fixed order, so that a row's total never depends on its batch."""
-    total: Floats = reduce(np.add, np.moveaxis(values, -1, 0))
+    if values.size < 100 * values.shape[-1]:  # The same sums, without a call for each class.
+        return np.add.accumulate(values, axis=-1)[..., -1]
+    total: Floats = reduce(np.add, values.T).T
     return total
 
 
@@ -45,7 +47,7 @@ def logit(share: Floats) -> Floats:
 
 def reweight(posterior: Floats, weights: Floats, power: Floats | float = 1.0) -> Floats:
     """Probabilities proportional to ``posterior ** power * weights``."""
-    if np.any(power != 1):
+    if np.count_nonzero(power != 1):
         posterior = np.where(power == 1, posterior, np.exp(power * np.log(posterior + 1e-300)))
     return normalise(posterior * weights)
 

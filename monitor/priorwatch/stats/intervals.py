@@ -20,13 +20,10 @@ def clarity_table(scores: Floats, weights: Floats) -> Floats:
     shares = weights / weights.sum()
     prior = np.clip(shares @ scores, 1e-9, 1 - 1e-9)
     inside, outside = scores / prior, (1 - scores) / (1 - prior)
-    contrast = (inside - outside) ** 2
-    table = np.column_stack(
-        [
-            share * (1 - share) * (shares @ (contrast / (outside + share * (inside - outside))))
-            for share in np.clip(GRID, 1e-4, 1 - 1e-4)
-        ]
-    )
+    apart = inside - outside
+    contrast, table = apart**2, np.empty((len(prior), len(GRID)))
+    for point, share in enumerate(np.clip(GRID, 1e-4, 1 - 1e-4).tolist()):
+        table[:, point] = share * (1 - share) * (shares @ (contrast / (outside + share * apart)))
     # Classes that are mistaken for each other are harder to count than each is against the rest.
     spread = (scores.T * shares) @ scores - np.outer(prior, prior)
     total = np.diag(prior) - np.outer(prior, prior)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Floats, Ints, order_by
 
 
 class Sample(NamedTuple):
@@ -37,12 +38,15 @@ def subsample(
     """
     weights = np.ones(len(labels)) if weights is None else np.asarray(weights, np.float64)
     rows = np.flatnonzero(weights > 0)
-    new_weights = weights[rows]
-    if len(rows) > max_rows:
-        # Near 1 the first of two probabilities has lost the digits that the second still has.
-        rank = calibrated[rows, 1 if calibrated.shape[1] == 2 else labels[rows]]
-        rows = rows[np.lexsort((rank, labels[rows]))]
+    if len(rows) <= max_rows:
+        new_weights = weights[rows]
+    else:
+        rows = rows[order_by(labels[rows])]
         groups = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
+        for group in groups:
+            # Near 1 the first of two probabilities has lost the digits that the second still has.
+            rank = calibrated[:, 1 if calibrated.shape[1] == 2 else labels[group[0]]]
+            group[:] = group[np.argsort(rank[group], kind="stable")]
         sizes = np.array([len(group) for group in groups], np.float64)
         quota = max(1, int(_level(sizes, np.ones(len(sizes)), max_rows) + 1e-9))
         octaves = _octaves(fields, len(labels))
@@ -53,13 +57,13 @@ def subsample(
     return Sample(calibrated[rows], labels[rows], new_weights, kept_fields)
 
 
-def _octaves(fields: Mapping[str, Floats], rows: int) -> Floats:
+def _octaves(fields: Mapping[str, Floats], rows: int) -> NDArray[np.uint8]:
     """How many doublings each row's fields lie above the ordinary."""
     magnitude = np.zeros(rows)
     for values in fields.values():
         size = np.abs(np.nan_to_num(values, posinf=0, neginf=0))
         magnitude += size / (size.mean() or 1) / len(fields)
-    return np.floor(np.log2(1 + magnitude))
+    return np.log2(1 + magnitude).astype(np.uint8)
 
 
 def _level(caps: Floats, slopes: Floats, total: float) -> float:
@@ -69,15 +73,25 @@ def _level(caps: Floats, slopes: Floats, total: float) -> float:
     return float(np.max((total - (caps.cumsum() - caps)) / slopes[::-1].cumsum()[::-1]))
 
 
-def _thin(rows: Ints, weights: Floats, octaves: Floats, quota: int) -> tuple[Ints, Floats]:
+def _chances(shares: Floats, octaves: NDArray[np.uint8], quota: int) -> Floats:
+    """Each row's chance of being kept. They add up to ``quota``."""
+    size = shares.cumsum() - shares / 2
+    size *= shares[::-1].cumsum()[::-1] - shares / 2
+    size = np.maximum(np.ldexp(shares / np.sqrt(np.maximum(size, 1e-12)), octaves), 1e-200)
+    # No more than the quota can be certain, so the smaller rows may count as one.
+    rest, largest = np.split(np.partition(size, -quota), [-quota])
+    level = _level(np.append(np.ones(quota), len(rest)), np.append(largest, rest.sum()), quota)
+    chances: Floats = np.minimum(1, size * level)
+    return chances
+
+
+def _thin(
+    rows: Ints, weights: Floats, octaves: NDArray[np.uint8], quota: int
+) -> tuple[Ints, Floats]:
     """Systematic sampling, with unequal chances, of one class's rows in order of score."""
     if len(rows) <= quota:
         return rows, weights
-    shares = weights / weights.sum()
-    below = shares.cumsum() - shares / 2
-    above = shares[::-1].cumsum()[::-1] - shares / 2
-    size = np.maximum(shares / np.sqrt(np.maximum(below * above, 1e-12)) * 2**octaves, 1e-200)
-    chance = np.minimum(1, size * _level(np.ones(len(rows)), size, quota))
+    chance = _chances(weights / weights.sum(), octaves, quota)
     order = np.argsort(octaves, kind="stable")
     kept = np.unique(order[np.searchsorted(chance[order].cumsum(), np.arange(quota) + 0.5)])
     stands_for = weights[kept] / chance[kept]
