@@ -15,6 +15,12 @@ class Generation(NamedTuple):
     inode: int
     modified: int
     size: int
+    named: bool
+    """False if only its inode speaks for it, which another file may have been given since."""
+
+    @property
+    def packed(self) -> bool:
+        return self.path.suffix == ".gz"
 
 
 def generations(path: Path, inode: int) -> list[Generation]:
@@ -28,14 +34,14 @@ def generations(path: Path, inode: int) -> list[Generation]:
     entries = {}
     with suppress(FileNotFoundError), os.scandir(path.parent) as folder:
         entries = {entry.name: entry for entry in folder}
-    live = _describe(path)
+    live = _describe(path, named=True)
     ranked = []
     for name, entry in entries.items():
         match = rotated.fullmatch(name)
         being_compressed = name.endswith(".gz") and name[:-3] in entries
         if being_compressed or not (match or entry.inode() == inode):
             continue
-        found = _describe(path.parent / name)
+        found = _describe(path.parent / name, named=bool(match))
         if found and not (live and live.inode == found.inode):
             # Where times tie, a higher counter is older and a later date is newer.
             number = (match[1] or match[2]) if match else ""
@@ -44,8 +50,8 @@ def generations(path: Path, inode: int) -> list[Generation]:
     return [found for *_, found in sorted(ranked)] + ([live] if live else [])
 
 
-def _describe(path: Path) -> Generation | None:
+def _describe(path: Path, *, named: bool) -> Generation | None:
     with suppress(FileNotFoundError):
         if stat.S_ISREG((info := path.stat()).st_mode):
-            return Generation(path, info.st_ino, info.st_mtime_ns, info.st_size)
+            return Generation(path, info.st_ino, info.st_mtime_ns, info.st_size, named)
     return None

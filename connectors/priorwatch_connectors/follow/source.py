@@ -4,16 +4,19 @@ import gzip
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias, cast
+
+from priorwatch_connectors.follow.rotation import Generation
 
 MAX_LINE_BYTES = 4 << 20
 """A longer line comes out with its middle removed, but still longer than this."""
 SETTLE_SECONDS = 2.0
 """How long a rotated file must lie unchanged before it counts as finished."""
 _MARK_BYTES = 1024
+_COARSEST_TIME = 2 * 10**9
 
 Cut: TypeAlias = Callable[[bytes, bool], int]
 """Given whole lines and whether they start a file: how many bytes of them are whole records."""
@@ -27,6 +30,8 @@ class Position(NamedTuple):
     offset: int = 0
     line: int = 0
     mark: bytes = b""
+    serial: int = 0
+    """Tells one file of the log from another, whatever it is copied or compressed into."""
 
 
 class Block(NamedTuple):
@@ -34,7 +39,7 @@ class Block(NamedTuple):
 
     data: bytes
     line: int
-    inode: int
+    serial: int
 
 
 class Source:
@@ -42,8 +47,8 @@ class Source:
 
     def __init__(self, path: Path, position: Position) -> None:
         self._raw = path.open("rb", buffering=0)
-        self._packed = path.suffix == ".gz"
-        self._file = cast(BinaryIO, gzip.GzipFile(fileobj=self._raw) if self._packed else self._raw)
+        self.packed = path.suffix == ".gz"
+        self._file = cast(BinaryIO, gzip.GzipFile(fileobj=self._raw) if self.packed else self._raw)
         self.inode = self._stat().st_ino
         self.position = position
         self.stale = False
@@ -70,7 +75,7 @@ class Source:
     def intact(self) -> bool:
         """Whether what was last read is still there."""
         start = self._end - len(self._seen)
-        return self._packed or os.pread(self._raw.fileno(), len(self._seen), start) == self._seen
+        return self.packed or os.pread(self._raw.fileno(), len(self._seen), start) == self._seen
 
     def deleted(self) -> bool:
         return not self._stat().st_nlink
@@ -94,9 +99,14 @@ class Source:
                 return self._release(whole)
             if len(self._held) > MAX_LINE_BYTES + _MARK_BYTES:
                 self._held = self._held[:MAX_LINE_BYTES] + self._held[-_MARK_BYTES:]
-        if finished and self._held and not self.stale:
+        if finished and self._held and not self.stale and not self._only_header(cut):
             return self._release(len(self._held))
         return None
+
+    def _only_header(self, cut: Cut) -> bool:
+        """Whether all that is held waits just for a first record. It would not tell the file."""
+        unbegun = not self.position.line and self._held.endswith(b"\n")
+        return unbegun and cut(self._held + b"x\n", True) > 0
 
     def _more(self, size: int) -> bytes:
         data = self._file.read(size)
@@ -114,8 +124,22 @@ class Source:
         before = old.mark if offset - size == old.offset else b""
         mark = (before + data[-_MARK_BYTES:])[-_MARK_BYTES:]
         lines = old.line + data.count(b"\n") + (not data.endswith(b"\n"))
-        self.position = Position(self.inode, self._stat().st_mtime_ns, offset, lines, mark)
-        return Block(data, old.line + 1, self.inode)
+        modified = self._stat().st_mtime_ns
+        self.position = Position(self.inode, modified, offset, lines, mark, old.serial)
+        return Block(data, old.line + 1, old.serial)
 
     def _stat(self) -> os.stat_result:
         return os.fstat(self._raw.fileno())
+
+
+def open_at(files: Iterable[Generation], at: Position) -> Source | None:
+    """The one of ``files`` that a position was taken in, or a copy of it, ready to be read on."""
+    for file in sorted(files, key=lambda file: file.inode != at.inode):
+        if file.inode == at.inode or file.modified >= at.modified - _COARSEST_TIME:
+            found = Source(file.path, at)
+            if found.inode == file.inode and found.resume():
+                return found
+            found.close()
+            if found.inode != file.inode:
+                raise FileNotFoundError
+    return None

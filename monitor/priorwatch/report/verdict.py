@@ -76,7 +76,7 @@ def judge(stream: Stream, *, name_model: bool = False) -> Verdict:
     advice = found.advice
     if stream.status["frozen"]:
         advice = (
-            f"An operator holds the policy (version {stream.status['policy']['version']}). "
+            f"The policy is on hold ({stream.status['policy']['reason']}). "
             "It will not follow the estimate until you run priorwatch policy release."
         )
     answers = {

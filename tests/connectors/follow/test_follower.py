@@ -7,6 +7,7 @@ import pytest
 
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.follow.follower import Follower
+from priorwatch_connectors.follow.retired import MAX_RETIRED
 from priorwatch_connectors.follow.source import MAX_LINE_BYTES
 
 
@@ -43,9 +44,15 @@ class Log:
             self.path.rename(first)
         self.write(b"")
         if compress:
-            self.path.with_name("app.log.1.gz").write_bytes(gzip.compress(first.read_bytes()))
-            shutil.copystat(first, f"{first}.gz")
-            first.unlink()
+            self.compress(".1")
+
+    def compress(self, suffix, keep_time=True):
+        old = self.path.with_name(f"app.log{suffix}")
+        old.with_name(f"{old.name}.gz").write_bytes(gzip.compress(old.read_bytes()))
+        shutil.copystat(old, f"{old}.gz")
+        if not keep_time:
+            self.touch(f"{suffix}.gz")
+        old.unlink()
 
     def restart(self):
         self.reader.close()
@@ -93,6 +100,72 @@ def test_every_line_is_read_once_whatever_the_writer_and_the_reader_do(log, seed
     log.write(owed)
     assert read + log.read() == written
     assert not log.gaps and log.reader.behind == 0
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FOLLOW_SEEDS", 60))))
+def test_every_line_is_read_once_when_slow_writers_add_to_rotated_files(log, seed):
+    rng = random.Random(seed)
+    log.block = rng.choice([7, 1 << 20])
+    written, read, rotations = [], b"", 0
+    for step in range(70):
+        plain = [f".{n}" for n in range(1, rotations + 1) if os.path.exists(f"{log.path}.{n}")]
+        match rng.choice(["write", "late", "rotate", "compress", "restart", "read", "read one"]):
+            case "write" | "late" as kind:
+                written += (lines := [b"%d.%d\n" % (step, n) for n in range(rng.randrange(1, 4))])
+                log.write(b"".join(lines), rng.choice(plain) if plain and kind == "late" else "")
+            case "rotate" if rotations < MAX_RETIRED:
+                log.rotate(copy=rng.random() < 0.2)
+                rotations += 1
+            case "compress" if plain:
+                log.compress(rng.choice(plain), keep_time=rng.random() < 0.5)
+            case "restart":
+                log.restart()
+            case "read":
+                read += log.read()
+            case "read one":
+                read += log.read_one()
+    assert sorted((read + log.read()).splitlines(keepends=True)) == sorted(written)
+    assert not log.gaps
+
+
+@pytest.mark.parametrize("first", [b"one\n", b""])
+@pytest.mark.parametrize("compressed", [False, True])
+def test_late_lines_are_read_after_a_stop_also_from_a_file_rotated_empty(log, first, compressed):
+    log.write(first)
+    log.rotate()
+    log.write(b"two\n")
+    assert log.read() == first + b"two\n"
+    log.restart()
+    log.write(b"late\n", ".1")
+    log.write(b"three\n")
+    if compressed:
+        log.compress(".1")
+    assert log.read() == b"late\nthree\n"
+    log.restart()
+    assert log.read() == b""
+
+
+def test_a_late_line_does_not_hide_the_rotation_after_its_own(log):
+    log.write(b"one\n")
+    log.read()
+    log.rotate()
+    log.write(b"two\n")
+    log.rotate()
+    log.write(b"late\n", ".2")
+    assert log.read_one() == b"late\n"
+    log.restart()
+    assert log.read() == b"two\n"
+
+
+def test_another_file_that_is_given_the_inode_is_not_read(log):
+    log.write(b"one\n")
+    log.read()
+    log.restart()
+    log.rotate(copy=True, compress=True)
+    log.path.rename(f"{log.path}.other")
+    log.write(b"foreign\n", ".other")
+    log.write(b"two\n")
+    assert log.read() == b"two\n"
 
 
 def test_half_a_line_waits_for_the_rest(log):
@@ -143,10 +216,7 @@ def test_lines_added_long_after_a_rename_are_read_once(log, stopped, compressed)
     log.write(b"later\n", ".1")
     log.rotate()
     if compressed:
-        old = log.path.with_name("app.log.2")
-        old.with_name("app.log.2.gz").write_bytes(gzip.compress(old.read_bytes()))
-        shutil.copystat(old, f"{old}.gz")
-        old.unlink()
+        log.compress(".2")
     log.write(b"three\n")
     assert sorted(read().split()) == [b"later", b"three"]
     assert (read(), log.gaps) == (b"", [])

@@ -1,5 +1,6 @@
 """A followed file reads the same however its bytes arrive, and through any restart."""
 
+import gzip
 import os
 
 import msgspec
@@ -76,6 +77,20 @@ def test_a_row_added_to_a_rotated_file_is_read_under_that_files_header(tmp_path)
         file.write(b"0.9,0.3\n")
     assert read(b"0.4,0.9\n") == [0.3, 0.4]
     assert read(b"") == []
+
+
+def test_a_file_rotated_with_only_its_header_is_still_read_once_compressed(tmp_path):
+    read = Reader(tmp_path / "log.csv")
+    assert read(b"id,score\n") == []
+    old = read.path.rename(tmp_path / "log.csv.1")
+    os.utime(old, (1, 1))
+    read.path.write_bytes(b"score,id\n0.2,0.9\n")
+    os.utime(read.path, (2, 2))
+    assert read(b"") == [0.2]
+    (tmp_path / "log.csv.1.gz").write_bytes(gzip.compress(old.read_bytes() + b"0.9,0.3\n"))
+    old.unlink()
+    assert read(b"0.4,0.9\n") == [0.3, 0.4]
+    assert read(b"") == [] and read.state.header.names[0] == "score"
 
 
 @pytest.mark.parametrize("data", [b"score\r0.1\r0.2\r", b'{"score":0.1}\r{"score":0.2}\r'])

@@ -38,8 +38,8 @@ class FeedState(msgspec.Struct):
     header: Header | None = None
     spelling: dict[str, str | None] | None = None
     retired: list[Position] = []
-    retired_headers: dict[int, Header] = {}
-    """By inode, for lines that are added to a CSV file after its rotation."""
+    headers: dict[int, Header] = {}
+    """By a file's serial, for lines that are added to a CSV file after its rotation."""
 
 
 class Feed:
@@ -79,7 +79,6 @@ class Feed:
         if (block := self._follower.read(self._cut, about)) is None:
             return None
         state = self.state
-        self._note_retired()
         batch: JsonBatch | CsvBatch
         try:
             state.format = state.format or self._format_of(block.data)
@@ -89,16 +88,11 @@ class Feed:
                 batch = read_json(self._source, self._utf8(block.data), block.line, self._fit_json)
         except (InputError, ConnectorError) as error:
             raise InputError(f"{self._source}: {error}") from None
-        state.position = self._follower.position
+        state.position, state.retired = self._follower.position, self._follower.retired.positions
+        kept = {at.serial for at in (state.position, *state.retired)}
+        state.headers = {serial: each for serial, each in state.headers.items() if serial in kept}
         state.rows += len(batch.events)
         return batch
-
-    def _note_retired(self) -> None:
-        state = self.state
-        state.retired = self._follower.retired.positions
-        if header := state.header:
-            known = state.retired_headers
-            state.retired_headers = {at.inode: known.get(at.inode, header) for at in state.retired}
 
     def _warn_of_gap(self) -> None:
         log.warning(
@@ -154,11 +148,12 @@ class Feed:
         return old._replace(line=0)
 
     def _read_csv(self, block: Block) -> CsvBatch:
-        text, first, header = self._text(block.data), block.line, self.state.header
-        if block.inode != self._follower.position.inode:
-            header = self.state.retired_headers.get(block.inode, header)
+        state, text, first = self.state, self._text(block.data), block.line
+        header = state.headers.get(block.serial, state.header)
         if first == 1 or header is None:
-            self.state.header = header = self._header_of(text)
+            state.headers[block.serial] = header = self._header_of(text)
+            if block.serial == self._follower.position.serial:
+                state.header = header
             text, first = (
                 "\n".join(text.split("\n", header.line)[header.line :]),
                 first + header.line,
