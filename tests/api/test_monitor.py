@@ -2,6 +2,7 @@ import pickle
 import subprocess
 import sys
 import uuid
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -237,7 +238,7 @@ def test_late_labels_by_id_steer_the_policy_when_scores_cannot():
 def test_an_operator_can_pin_freeze_roll_back_and_release():
     monitor = Monitor(REFERENCE)
     pinned = monitor.pin(0.5, note="sale")[-1]
-    assert pinned == monitor.policy() and pinned.applied == {"0": 0.5, "1": 0.5}
+    assert pinned == monitor.policy() and pinned.applied == pytest.approx({"0": 0.5, "1": 0.5})
     assert set(monitor.update(STREAM).policy) == {pinned.version}
     monitor.rollback(0)
     assert monitor.policy().applied == pytest.approx(monitor.status().reference)
@@ -300,6 +301,26 @@ def test_a_whole_batch_estimate_is_the_commands(tmp_path):
     assert_allclose(result.corrected, cli.read(tmp_path / "scores.parquet")["corrected"])
     monitor = Monitor(paths[1])
     assert monitor.estimate(live).estimate == result.estimate and monitor.status().rows == 0
+
+
+def test_a_baseline_that_lacks_a_cost_field_is_warned_of(tmp_path):
+    Monitor(REFERENCE).save_baseline(path := tmp_path / "baseline.json")
+
+    with pytest.warns(UserWarning, match="the baseline lacks 'amount'"):
+        Monitor(path, cost_fn="amount")
+
+
+@pytest.mark.parametrize("call", [Monitor.update, Monitor.estimate])
+def test_segments_are_warned_of_only_when_a_batch_names_none(tmp_path, call):
+    path = tmp_path / "baseline.json"
+    Monitor(REFERENCE, input={"segment": "country"}).save_baseline(path)
+
+    with warnings.catch_warnings(action="error"):
+        call(Monitor(path), STREAM["score"], segment=STREAM["country"])
+        call(Monitor(path, input={"segment": "country"}), STREAM)
+    with pytest.warns(UserWarning, match="has segments, but they are not followed") as caught:
+        call(Monitor(path), STREAM)
+    assert caught[0].filename == __file__
 
 
 def test_evaluate_takes_arrays_frames_and_files(tmp_path):

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from priorwatch.api.reader import Batch
 from priorwatch.api.results import Result
 from priorwatch.api.serving import score_reader
-from priorwatch.api.setup import HOLDS_LABELS, configure, set_up, source_of
+from priorwatch.api.setup import HOLDS_LABELS, configure, set_up, source_of, warn_of_segments
 from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.scorer import score
@@ -32,6 +32,7 @@ def estimate(scores: Any, reference: Any = None, label: Any = None, **settings: 
 
 def estimate_with(catalog: Catalog, batch: Batch) -> Result:
     """The same, for events that are already decoded."""
+    warn_of_segments(catalog, batch.events, stacklevel=4)
     estimator = BatchEstimator(catalog)
     estimator.add(batch.events)
     estimates = estimator.finish()

@@ -15,7 +15,7 @@ from priorwatch.api.batch import estimate_with
 from priorwatch.api.reader import Reader, named_rows
 from priorwatch.api.results import Result
 from priorwatch.api.serving import Serving
-from priorwatch.api.setup import Pathname, Setup, set_up
+from priorwatch.api.setup import Pathname, Setup, set_up, warn_of_segments
 from priorwatch.api.storage import replace_file
 from priorwatch.config import load_config
 from priorwatch.engine.baseline import Baseline, dump_baselines, load_baselines
@@ -97,6 +97,7 @@ class Monitor(Serving):
         """
         with self._lock:
             batch = self._events.read(scores, columns)
+            warn_of_segments(self._setup.catalog, batch.events)
             parts, rejects, update = self._engine.feed(batch.events)
             return Result.of(batch, parts, rejects, **self._note(update)._asdict())
 

@@ -12,10 +12,17 @@ from priorwatch.api.reader import class_order, named_rows
 from priorwatch.config import Config, load_config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.classes import Classes
+from priorwatch.engine.events import Events
 from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import Chunk, Source, decode_rows, fit_decoder
-from priorwatch.runtime.reference import fit_reference, load_catalog, read_reference
+from priorwatch.runtime.reference import (
+    fit_reference,
+    load_catalog,
+    lost_fields,
+    lost_segments,
+    read_reference,
+)
 from priorwatch_connectors.errors import ConnectorError
 
 Pathname: TypeAlias = str | os.PathLike[str]
@@ -83,9 +90,17 @@ def set_up(reference: Any, label: Any, settings: Mapping[str, Any]) -> Setup:
         catalog = load_catalog(config, fitted=fitted)
     except ConnectorError as error:
         raise InputError(str(error)) from None
-    for message in dict.fromkeys(w for m in catalog.models.values() for w in m.baseline.warnings):
+    doubts = [message for model in catalog.models.values() for message in model.baseline.warnings]
+    for message in dict.fromkeys(doubts + lost_fields(catalog)):
         warnings.warn(message, stacklevel=3)
     return Setup(config, catalog, classes)
+
+
+def warn_of_segments(catalog: Catalog, events: Events, stacklevel: int = 3) -> None:
+    """Only a batch can show that segments are lost, since they may come with it by keyword."""
+    if events.segment is None and len(events):
+        for message in lost_segments(catalog, 'input={"segment": NAME}, or give segment=...'):
+            warnings.warn(message, stacklevel=stacklevel)
 
 
 def source_of(

@@ -82,11 +82,11 @@ class SklearnClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         """Corrected probabilities under the policy in force, in the order of ``classes_``."""
         check_is_fitted(self)
         needed = dict.fromkeys(self.monitor_.fields, 1.0)  # They bear on decisions only.
-        return self._corrected(X, needed).corrected
+        return self._corrected(self.estimator.predict_proba(X), needed).corrected
 
     def predict(self, X: Any, **fields: Any) -> NDArray[Any]:
         """The class, or the action, of least expected cost. ``fields`` are those the costs need."""
-        decisions = self._corrected(X, fields).decision
+        decisions = self._corrected(self._scores(X), fields).decision
         labels = labels_by_decision(self.monitor_, self.classes_)
         if not labels:
             return decisions
@@ -96,8 +96,7 @@ class SklearnClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         check_is_fitted(self)
         return self.estimator.predict_proba(X)
 
-    def _corrected(self, X: Any, fields: Mapping[str, Any]) -> Result:
-        scores = self._scores(X)
+    def _corrected(self, scores: Any, fields: Mapping[str, Any]) -> Result:
         result = self.monitor_.correct_many(scores, **fields)
         for row, reason in result.rejects.items():
             raise InputError(f"row {row}: {reason}")

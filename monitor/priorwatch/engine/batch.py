@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from priorwatch.arrays import Floats, Ints, likeliest
+from priorwatch.arrays import Floats, Ints, likeliest, pieces
 from priorwatch.engine.actuator import trust_in
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.catalog import Catalog, Model
@@ -184,7 +184,8 @@ class BatchEstimator:
         if shifted and not baseline.too_weak:
             ratio = np.maximum(estimate, np.minimum(reference, 0.01 / len(rows))) / reference
             applied = normalise(reference * ratio**share)
-        decided = np.bincount(likeliest(scores / reference), counts, len(reference))
+        outgrown = np.concatenate([likeliest(scores[span] / reference) for span in pieces(scores)])
+        decided = np.bincount(outgrown, counts, len(reference))
         return Estimate(
             model=model.name,
             rows=len(rows),

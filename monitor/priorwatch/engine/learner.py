@@ -79,6 +79,10 @@ class Learner:
         """Accepted rows so far of one model."""
         return self._watches[key].now.row if key in self._watches else 0
 
+    def follows(self, key: str) -> bool:
+        """Whether a model has been seen, and has found room."""
+        return key in self._watches
+
     def table(self, model: Model) -> RuleTable:
         """A model's policies in force, by stream."""
         watch = self._watches.get(model.name)

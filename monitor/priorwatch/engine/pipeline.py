@@ -66,7 +66,8 @@ class Engine:
         """Score a batch and learn from it."""
         parts, rejects, summaries = prepare(events, self.catalog)
         starts = {part.model.name: self.learner.rows_of(part.model.name) for part in parts}
-        tables = {part.model.name: self.learner.table(part.model) for part in parts}
+        known = (part.model for part in parts if self.learner.follows(part.model.name))
+        tables = {model.name: self.learner.table(model) for model in known}
         for part in parts if self.catalog.expects_labels else ():
             self._take_labels(events, part, starts[part.model.name])
         update = Update.join([*self._unsent, *map(self.learner.update, summaries)])
@@ -74,10 +75,11 @@ class Engine:
         issued: dict[str, list[Policy]] = {name: [] for name in starts}
         for policy in update.policies:
             issued.get(policy.model, []).append(policy)
-        scored = [
-            _score(p, tables[p.model.name], issued[p.model.name], starts[p.model.name])
-            for p in parts
-        ]
+        scored = []
+        for part in parts:
+            # A new model's first policies are among those just issued, and override its table.
+            table = tables.get(name := part.model.name) or self.learner.table(part.model)
+            scored.append(_score(part, table, issued[name], starts[name]))
         if len(summaries) > 1:
             places = {part.model.name: part.rows for part in parts}
 

@@ -12,7 +12,7 @@ from priorwatch.engine.inputs import RANGES, binary_probabilities
 from priorwatch.engine.records import Policy
 from priorwatch.stats.correction import reweight
 
-_WAYS = 8
+_WAYS = 32
 
 
 class Rule(NamedTuple):

@@ -42,20 +42,28 @@ def load_catalog(
 
 def mismatches(config: Config, catalog: Catalog) -> list[str]:
     """Warnings of what is lost because a baseline was fitted with other settings than these."""
-    found = {}
-    for model in catalog.models.values():
-        baseline = model.baseline
-        if baseline.segments and not config.input.segment:
-            found["segment"] = (
-                "the baseline has segments, but they are not followed; "
-                "name their column with --segment"
-            )
-        if baseline.rows and (lacking := set(model.costs.fields) - set(baseline.sample.fields)):
-            found["field"] = (
-                f"the baseline lacks {min(lacking)!r}, so cost and recall are unknown without "
-                "labels; give the costs to fit as well, on a reference with that column"
-            )
-    return list(found.values())
+    unfollowed = [] if config.input.segment else lost_segments(catalog, "--segment")
+    return unfollowed + lost_fields(catalog)
+
+
+def lost_segments(catalog: Catalog, option: str) -> list[str]:
+    """The warning, if any is due, for events that come without a segment."""
+    message = (
+        f"the baseline has segments, but they are not followed; name their column with {option}"
+    )
+    return [message] * (catalog.keys > len(catalog.models))
+
+
+def lost_fields(catalog: Catalog) -> list[str]:
+    """The warning, if any is due, that the costs need a field which a baseline lacks."""
+    lacking = [
+        f"the baseline lacks {name!r}, so cost and recall are unknown without labels; "
+        "give the costs to fit as well, on a reference with that column"
+        for model in catalog.models.values()
+        for name in model.costs.fields
+        if model.baseline.rows and name not in model.baseline.sample.fields
+    ]
+    return lacking[:1]
 
 
 def _settings_of(config: Config, key: str) -> ModelSettings:

@@ -80,8 +80,7 @@ def checked(posterior: ArrayLike, training_prior: ArrayLike) -> tuple[Floats, Fl
             f"scores of shape {scores.shape} need one column for each of {len(prior)} classes; "
             "two_columns() makes them from the probabilities of class 1"
         )
-    if scores.size and not (
-        scores.min() >= 0 and 0 < scores.sum(-1).min() <= scores.sum() < np.inf
-    ):
+    totals = scores @ np.ones(len(prior))
+    if scores.size and not (scores.min() >= 0 and 0 < totals.min() <= totals.sum() < np.inf):
         raise InputError("scores must be finite, not negative, and not all zero in a row")
     return scores, prior

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats
+from priorwatch.arrays import Floats, pieces
 from priorwatch.errors import InputError
 from priorwatch.stats.correction import checked
 
@@ -64,8 +64,10 @@ def estimate_prior(
     shares = counts / rows
 
     def step(prior: Floats) -> tuple[Floats, Floats, float]:
-        density: Floats = scores @ (prior / reference)
-        gradient = (shares / density) @ scores / reference
+        density, gradient = np.empty(len(scores)), np.zeros(len(prior))
+        for piece in pieces(scores):
+            density[piece] = scores[piece] @ (prior / reference)
+            gradient += (shares[piece] / density[piece]) @ scores[piece] / reference
         return np.maximum(prior * gradient, 1e-100), density, float(gradient.max()) - 1
 
     prior, iterations = reference / reference.sum(), 1

@@ -1,5 +1,6 @@
 """Wilks' likelihood-ratio test for a changed prior, with a guard against miscalibration."""
 
+from bisect import bisect
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -12,6 +13,7 @@ from priorwatch.stats.em import PriorEstimate, estimate_prior, row_weights
 
 REFERENCE_RISK = 0.01
 """The chance that a reference is so unlucky a sample that it lies outside its own guard."""
+_STEPS = 2**27
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,6 @@ def wilks_test(
     >>> wilks_test(scores, [0.5, 0.5], tolerance=0.5).statistic
     0.0
     """
-    from scipy.optimize import minimize_scalar
     from scipy.special import chdtrc
 
     scores, prior = checked(posterior, training_prior)
@@ -89,11 +90,12 @@ def wilks_test(
     estimate = estimate_prior(scores, prior, counts)
     best = estimate.log_likelihood
     if penalty := float(np.sum(np.asarray(tolerance) * np.abs(estimate.prior - prior))):
-        gain = scores @ (estimate.prior / prior) - 1
-
-        def loss(way: float) -> float:
-            return float(estimate.rows * np.log1p(way * penalty) - counts @ np.log1p(way * gain))
-
-        best = -minimize_scalar(loss, bounds=(0, 1), method="bounded", options={"xatol": 1e-8}).fun
-    statistic = max(0.0, 2 * float(best))
+        # With way = t / (1 - t * penalty) toward the estimate, the bracket is concave in t.
+        gain = scores @ (estimate.prior / prior) - 1 - penalty
+        step = 1 / (1 + penalty) / _STEPS
+        top = bisect(
+            range(1, _STEPS), 0.0, key=lambda t: -float(counts @ (gain / (1 + t * step * gain)))
+        )
+        best = float(counts @ np.log1p(top * step * gain))
+    statistic = max(0.0, 2 * best)
     return ShiftTest(statistic, float(chdtrc(len(prior) - 1, statistic)), estimate)
