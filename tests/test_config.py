@@ -31,6 +31,17 @@ def test_paths_are_relative_to_the_file(load, tmp_path):
     assert config.models["a"].reference == "/b.json"
 
 
+def test_a_hooks_program_is_relative_to_the_file_unless_it_is_a_bare_name(load, tmp_path):
+    hook = '[[hooks]]\ntype = "command"\ncommand = ["%s", "./a"]\n'
+    local, bare = load(hook % "./notify" + hook % "notify").hooks
+    assert (local.command, bare.command) == ([f"{tmp_path}/notify", "./a"], ["notify", "./a"])
+
+
+def test_the_file_takes_the_spellings_that_flags_take(load):
+    config = load('input.delimiter = "tab"\nlimits.review_capacity = "15%"')
+    assert (config.input.delimiter, config.limits.review_capacity) == ("\t", 0.15)
+
+
 def test_a_file_saved_on_windows_is_read(load):
     assert load("\ufeff[limits]\r\nshadow = true\r\n").limits.shadow
 
@@ -56,7 +67,14 @@ def test_secrets_come_from_the_environment_and_stay_out_of_errors(load, monkeypa
         ("[limits]\nreview_capacity = 5", "limits.review_capacity: .* 1"),
         ("training_prior = 2", "training_prior: expected a share"),
         ('[input]\ntimezone = "Mars/Base"', "input.timezone"),
-        ("input = 3", "input: "),
+        ("input = 3", "input: expected a table"),
+        ("shadow = true", "did you mean limits.shadow"),
+        ('[costs]\nreference = "r.csv"', "did you mean reference at the top"),
+        ('[hooks]\ntype = "slack"', r"\[\[hooks\]\]"),
+        ("[labels]\ndelay = -1", "labels.delay: expected a number of rows"),
+        ("[limits]\nmax_prior = { 1 = 0 }", "limits.max_prior.1: .* greater than 0"),
+        ("[limits]\nreview_capacity = true", "expected a number"),
+        ('[input]\ntime_format = "%F %T"', "input.time_format"),
         ("[input\n", "c.toml: not valid TOML.*line 1"),
     ],
 )

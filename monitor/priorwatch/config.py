@@ -21,6 +21,9 @@ from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSet
 
 MAX_BYTES = 16 << 20
 _KAFKA_SECRETS = ("username", "password", "key_password", "registry_url")
+_SHAPES = dict.fromkeys(("list_type", "tuple_type"), 'a list, as in ["a", "b"]') | dict.fromkeys(
+    ("dict_type", "model_type"), "a table, as in { name = 1 }"
+)
 
 
 def parse_shares(value: Any) -> float | dict[str, float]:
@@ -136,6 +139,9 @@ def _anchor(node: object, folder: Path, keys: tuple[str, ...] = ()) -> None:
             is_path = key in ("reference", "file", "ca_file", "cert_file", "key_file")
             if is_path and isinstance(value, str) and keys != ("hooks", "labels"):
                 node[key] = str(folder / os.path.expanduser(value))
+            elif (*keys, key) == ("hooks", "command") and isinstance(value, list):
+                if value and isinstance(value[0], str) and "/" in value[0]:
+                    value[0] = str(folder.absolute() / os.path.expanduser(value[0]))
             else:
                 _anchor(value, folder, (*keys, key))
 
@@ -153,9 +159,14 @@ def _explain(error: ErrorDetails) -> str:
     """Name the key and the fault, but never the value, which may be a secret."""
     key = ".".join(str(part) for part in error["loc"] if not str(part).endswith("]"))
     if error["type"] != "extra_forbidden":
-        return f"{key}: {error['msg'].removeprefix('Value error, ')}"
+        shape = "[[hooks]] tables" if key == "hooks" else _SHAPES.get(error["type"])
+        return f"{key}: " + (
+            f"expected {shape}" if shape else error["msg"].removeprefix("Value error, ")
+        )
     *table, name = error["loc"]
-    close = difflib.get_close_matches(str(name).lower(), _keys_of(Config, table), n=1)
+    close = difflib.get_close_matches(str(name).lower(), _keys_of(Config, table), n=1, cutoff=0.75)
+    close += [f"{home}.{name}" for home in Config.model_fields if name in _keys_of(Config, [home])]
+    close += [f"{name} at the top, above any [table]"] * (name in Config.model_fields)
     return f"{key}: unknown setting" + (f", did you mean {close[0]}?" if close else "")
 
 

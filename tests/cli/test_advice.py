@@ -51,6 +51,31 @@ def test_a_new_segment_is_named_and_not_blamed_on_the_input():
     assert "what to do: Nothing urgent" in said
 
 
+@pytest.mark.parametrize(
+    ("settings", "status", "words"),
+    [
+        ('labels.file = "typo.csv"', 2, "typo.csv: no such file"),
+        ("costs = {fp = 1e15, fn = 1e-15}", 2, "1e12 times"),
+        ('hooks = [{type = "command", command = ["true"], models = ["b"]}]', 0, "model 'b'"),
+        ('hooks = [{type = "webhook", url = "http://x", secret = "${K}"}]', 2, "_WEBHOOK_SECRET"),
+        ('hooks = [{type = "webhook", url = "http://x", secret = "whsec_"}]', 2, "not base64"),
+    ],
+)
+def test_check_finds_what_would_only_show_later(tmp_path, settings, status, words):
+    (tmp_path / "c.toml").write_text(f'models.a.reference = "reference.parquet"\n{settings}')
+    assert words in priorwatch("check", "c.toml", status=status).err
+
+
+def test_minus_one_is_a_negative_only_where_no_label_is_zero(tmp_path):
+    rows = "score,label\n" + "0.9,1\n0.2,-1\n0.3,-1\n" * 10
+    (tmp_path / "two.csv").write_text(rows)
+    (tmp_path / "three.csv").write_text(rows + "0.1,0\n0.8,1\n0.7,1\n0.9,1\n0.6,1\n0.7,1\n" * 15)
+    assert '"true_negatives": 20' in priorwatch("evaluate", "two.csv", "--json").out
+    run = priorwatch("evaluate", "three.csv", "--json")
+    assert '"true_negatives": 15' in run.out and "20 of the labels ('-1')" in run.err
+    assert "-1, 0 and 1" in priorwatch("fit", "three.csv", status=2).err
+
+
 def test_an_estimates_cost_says_that_it_includes_the_review_capacity():
     priorwatch("fit", "reference.parquet")
     said = priorwatch("estimate", *USE, "--review-capacity", 0.01).out

@@ -44,6 +44,12 @@ def spelt(coded):
         (datetime(2024, 3, 5, 15, 30), {"timezone": "Europe/Paris"}),
         (202403051430, {"time_format": "%Y%m%d%H%M"}),
         (45356 + 14.5 / 24, {"time_format": "excel"}),
+        (45356 + 15.5 / 24, {"time_format": "excel", "timezone": "Europe/Paris"}),
+        ("2024-03-05T15:30+01:00[Europe/Paris]", {}),
+        ("2024-03-05T14:30Z[UTC]", {}),
+        ("2024-03-05 15:30:00.000000000 +0100 CET", {}),
+        ("Tue Mar 05 2024 15:30:00 GMT+0100 (Central European Standard Time)", {}),
+        ("20240305143000000", {"time_format": "%Y%m%d%H%M%S%f"}),
         (MOMENT, {}),
         (str(SECONDS), {}),
         *((SECONDS * scale, {}) for scale in (1, 1.0, 10**3, 10**6, 10**9)),
@@ -60,7 +66,11 @@ def test_every_spelling_of_a_time_gives_the_same_utc_moment(value, options):
         (["01/02/2024", "02/02/2024"], "--date-order"),
         (["13/02/2024", "02/13/2024"], "--date-order"),
         ([45356.5], "--time-format excel"),
-        (["20240305"], "--time-format %Y%m%d"),
+        (["20240305"], "--time-format %Y%m%d,"),
+        ([202403051430], "--time-format %Y%m%d%H%M,"),
+        ([20240305143000123], "--time-format %Y%m%d%H%M%S%f,"),
+        (["24-03-05"], "%y-%m-%d"),
+        (["24/03/05", "24/03/06"], "%y/%m/%d"),
     ],
 )
 def test_ambiguous_dates_are_refused_by_name(values, advice):
@@ -71,6 +81,8 @@ def test_ambiguous_dates_are_refused_by_name(values, advice):
 def test_a_day_past_twelve_settles_the_order_of_the_other_dates():
     assert date_order(pa.array(["01/02/2024", "13/02/2024"]), InputSettings()) == "day-first"
     assert date_order(pa.array(["01/02/2024", "01/13/2024"]), InputSettings()) == "month-first"
+    assert date_order(pa.array(["01.02.2024", "01.13.2024"]), InputSettings()) == "month-first"
+    assert date_order(pa.array(["24/03/24", "25/03/24"]), InputSettings()) == "day-first"
 
 
 def test_each_unreadable_value_refuses_only_its_row_and_says_why():

@@ -31,7 +31,9 @@ class Webhook:
             try:
                 self._key = base64.b64decode(secret.removeprefix("whsec_") + "==")
             except ValueError:
-                raise ConnectorError("secret starts with whsec_ but is not base64") from None
+                self._key = b""
+            if not self._key:
+                raise ConnectorError("secret starts with whsec_ but is not base64")
 
     def __call__(self, alert: Record) -> None:
         body = encode(alert)

@@ -9,10 +9,11 @@ from priorwatch.costs import findings
 from priorwatch.engine.pipeline import Engine
 from priorwatch.errors import InputError
 from priorwatch.report.reference import MOST_MODELS, describe
-from priorwatch.runtime.alerting import build_hooks, send_test_alert
+from priorwatch.runtime.alerting import build_hooks, send_test_alert, unheard
 from priorwatch.runtime.reference import cost_tables, load_catalog, mismatches
 from priorwatch.settings.costs import CostSettings
 from priorwatch.words import count
+from priorwatch_connectors.files.sources import expand
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,6 +30,8 @@ def run(args: Namespace) -> int:
     if config == Config() and not args.config:
         raise InputError("nothing to check: give --config FILE")
     hooks = build_hooks(config.hooks)
+    if config.labels.file:
+        expand([config.labels.file])
     if config.reference or config.training_prior or config.models:
         _check_models(config)
     else:
@@ -45,7 +48,7 @@ def run(args: Namespace) -> int:
 def _check_models(config: Config) -> None:
     catalog = load_catalog(config)
     Engine(catalog)
-    warn(mismatches(config, catalog))
+    warn(mismatches(config, catalog) + unheard(config.hooks, catalog))
     tables = {}
     for index, (name, model) in enumerate(catalog.models.items()):
         if index < MOST_MODELS:

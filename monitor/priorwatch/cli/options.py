@@ -1,7 +1,6 @@
 """Flags that several commands share. A flag's ``dest`` is its dotted configuration key."""
 
 import glob
-import re
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -99,20 +98,6 @@ def input_files(config: Config, args: Namespace) -> list[str]:
     return [path for name in named if name for path in (name, *glob.glob(name))]
 
 
-def _shorthand(key: str, value: object) -> object:
-    """Undo the spellings that suit a shell.
-
-    >>> _shorthand("limits.review_capacity", "15%")
-    0.15
-    """
-    if key == "input.delimiter" and value in ("tab", r"\t"):
-        return "\t"
-    percentage = re.fullmatch(r"(\d+\.?\d*)%", str(value))
-    if percentage and key in ("limits.review_capacity", "monitor.min_change"):
-        return float(percentage[1]) / 100
-    return value
-
-
 def config_from(args: Namespace) -> Config:
     """Load ``--config`` with every flag that was given laid over it."""
     overrides: dict[str, Any] = {}
@@ -122,5 +107,5 @@ def config_from(args: Namespace) -> Config:
             table = overrides
             for part in tables:
                 table = table.setdefault(part, {})
-            table[name] = _shorthand(key, value)
+            table[name] = value
     return load_config(args.config, overrides)

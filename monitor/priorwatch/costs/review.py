@@ -70,6 +70,8 @@ def _unreasonable(costs: CostMatrix, table: Floats) -> str | None:
                 f"right one (cost {table[truth, truth]:g}). A mistake must cost more; check the "
                 "signs, and whether these are costs or benefits"
             )
+    if costs.threshold is not None and not 1e-12 <= costs.threshold <= 1 - 1e-12:
+        return "one mistake costs over 1e12 times the other, so the scores would never matter"
     if not has_choice(table):
         return (
             f"the action {costs.actions[table.sum(axis=1).argmin()]!r} is the cheapest for every "

@@ -91,7 +91,9 @@ class Classes:
         spellings = self._spellings
         if label in spellings:
             return spellings[label]
-        return spellings.get(_plain(label), spellings.get(_side(label), -1))
+        # Beside 0 and 1, a label of -1 usually means "not known".
+        side = spellings.get(_side(label), -1) if _plain(label) != "-1" else -1
+        return spellings.get(_plain(label), side)
 
     def bind(self, labels: Coded) -> Ints:
         """Each row's class index; -1 where the label is missing or names no class."""
@@ -118,6 +120,8 @@ def _two_names(labels: Sequence[str], positive: str | None) -> list[str]:
     for label in sorted(labels, reverse=True):
         plain = _plain(label)
         found.setdefault(_side(label), plain if _is_number(plain) else label.strip())
+    if {"-1", "0", "1"} <= set(map(_plain, labels)):
+        raise InputError("the labels are -1, 0 and 1; if one means unknown, leave those empty")
     if not found:
         return ["0", "1"] if positive is None or _side(positive) in "01" else ["other", positive]
     names = sorted(found.values())

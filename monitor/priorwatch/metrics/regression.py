@@ -49,7 +49,8 @@ class Extremes:
         actual, claimed = self.surface.relevance(y), self.surface.relevance(forecast)
         event, alarm = actual >= self.threshold, claimed >= self.threshold
         with np.errstate(over="ignore", invalid="ignore"):
-            utility, squares = self.surface(y, forecast), (forecast - y) ** 2
+            utility, errors = self.surface(y, forecast), np.abs(forecast - y)
+            squares = errors**2
             weighted_squares = actual * squares
         terms = {
             "rows": len(y),
@@ -57,7 +58,7 @@ class Extremes:
             "alarms": alarm,
             "utility": utility,
             "squares": squares,
-            "errors": np.abs(forecast - y),
+            "errors": errors,
             "sera": weighted_squares,
             "won_on_events": 1 + utility[event],
             "most_on_events": 1 + actual[event],

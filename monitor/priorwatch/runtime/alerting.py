@@ -1,6 +1,7 @@
 """Joins the ``[[hooks]]`` settings to the hooks themselves."""
 
 import os
+import re
 import sys
 import uuid
 from collections import Counter
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,6 +22,9 @@ from priorwatch_connectors.hooks.base import Hook, Record
 from priorwatch_connectors.hooks.command import Program
 from priorwatch_connectors.hooks.endpoint import Endpoint
 from priorwatch_connectors.hooks.outbox import Outbox, Route, attempt
+
+if TYPE_CHECKING:
+    from priorwatch.engine.catalog import Catalog
 
 
 def build_hooks(hooks: Sequence[HookSettings]) -> dict[str, Route]:
@@ -43,6 +48,17 @@ def build_hooks(hooks: Sequence[HookSettings]) -> dict[str, Route]:
         else:
             routes[name] = Route(hook, wants)
     return routes
+
+
+def unheard(hooks: Sequence[HookSettings], catalog: "Catalog") -> list[str]:
+    """Warnings of hooks that listen for a model which is not there, and so might page nobody."""
+    names = {key.rpartition("@")[0] for key in catalog.models}
+    return [
+        f"a {hook.type} hook is for the model {name!r}, which has no baseline"
+        for hook in hooks
+        for name in hook.models or ()
+        if name not in names and catalog.find(name) is None
+    ]
 
 
 def send_test_alert(hooks: Sequence[HookSettings]) -> dict[str, str | None]:
@@ -98,6 +114,8 @@ def _build(name: str, settings: HookSettings) -> Hook:
     def secret(key: str) -> str | None:
         written = getattr(settings, key)
         text = os.environ.get(variable(key)) or (written.get_secret_value() if written else "")
+        if re.search(r"\$\{\w+\}", text):
+            raise InputError(f"hook {name!r}: ${{...}} is not expanded; set {variable(key)}")
         return text.strip() or None
 
     def required(key: str) -> str:

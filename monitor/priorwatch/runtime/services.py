@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Self
 import structlog
 
 from priorwatch.errors import InputError
-from priorwatch.runtime.alerting import build_hooks
+from priorwatch.runtime.alerting import build_hooks, unheard
 from priorwatch.runtime.history import History
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.hooks.outbox import Outbox, Route
@@ -42,7 +42,7 @@ def load_and_warn(config: Config) -> Catalog:
     for name, model in catalog.models.items():
         for message in model.baseline.warnings:
             log.warning(message, model=name)
-    for message in mismatches(config, catalog):
+    for message in mismatches(config, catalog) + unheard(config.hooks, catalog):
         log.warning(message)
     return catalog
 

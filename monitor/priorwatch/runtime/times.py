@@ -24,12 +24,16 @@ _FIRST, _LAST = (
 _UNITS = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3, "excel": 86_400e6}
 _EXCEL_EPOCH = 25_569  # The spreadsheet day of 1970-01-01.
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_EITHER_ORDER = r"^(?P<first>\d\d?)[/-](?P<second>\d\d?)[/-]\d\d"
+_EITHER_ORDER = r"^(?P<first>\d\d?)(?P<mark>[/.-])(?P<second>\d\d?)[/.-](?P<year>\d\d+)"
+_COMPACT = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-6]\d(\d{3})?)?)?$"
+_COMPACT_FORMAT = "%Y%m%d%H%M%S%f"
 _SPELT = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(\d{1,4}|[a-z]{3,9})([-/. ]) ?(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,]? ?(\d{1,4})"
     r"(?:(?:[t :]|, )(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(am|pm)?)?"
-    r" ?(?:(z|utc|gmt)?([+-]\d\d(?::?\d\d)?)?)"
+    r" ?(z|utc|gmt)?"
+    # Java, Go and JavaScript follow an offset with the zone's name, which adds nothing.
+    r"(?:(?:([+-]\d\d(?::?\d\d)?)|(?<=z))(?: ?\[[\w/+-]+\]| \([a-z ]+\)| [a-z]{3,5})?)?"
 )
 
 
@@ -43,14 +47,14 @@ def as_times(column: pa.Array, settings: InputSettings) -> Ints:
     if pa.types.is_timestamp(kind) and (kind.tz or settings.timezone == "UTC"):
         return _from_counts(column.view(pa.int64()), kind.unit)
     if is_numeric(column) and not pattern:
-        return _from_numbers(as_floats(column), settings.time_format)
+        return _from_numbers(as_floats(column), settings)
     text = as_text(column)
     if not pattern and (times := _from_iso(text, settings.timezone)) is not None:
         return times
     coded = text.dictionary_encode()
     times = np.full(len(coded.dictionary), NO_TIME)
     if not pattern:
-        times = _from_numbers(as_floats(coded.dictionary, settings.decimal), settings.time_format)
+        times = _from_numbers(as_floats(coded.dictionary, settings.decimal), settings)
     zone = UTC if settings.timezone == "UTC" else ZoneInfo(settings.timezone)
     rest = np.flatnonzero(times == NO_TIME)
     spellings = coded.dictionary.take(rest).to_pylist()
@@ -76,9 +80,9 @@ def _from_counts(column: pa.Array, unit: str) -> Ints:
     return np.where((counts >= _FIRST // step) & (counts <= _LAST // step), counts * step, NO_TIME)
 
 
-def _from_numbers(values: Floats, unit: str | None) -> Ints:
+def _from_numbers(values: Floats, settings: InputSettings) -> Ints:
     """With no unit given, take the one that puts a time between 1973 and the year 5138."""
-    if unit is None:
+    if (unit := settings.time_format) is None:
         step = np.array([1e6, 1e3, 1.0, 1e-3])[np.searchsorted([1e11, 1e14, 1e17], abs(values))]
     else:
         step = np.array(_UNITS[unit])
@@ -86,7 +90,11 @@ def _from_numbers(values: Floats, unit: str | None) -> Ints:
         times = np.rint((values - (_EXCEL_EPOCH if unit == "excel" else 0)) * step)
     if unit == "excel":
         times = times.round(-3)
-    return np.where((times >= _FIRST) & (times <= _LAST), times, NO_TIME).astype(np.int64)
+    counts = np.where((times >= _FIRST) & (times <= _LAST), times, NO_TIME).astype(np.int64)
+    if unit == "excel" and settings.timezone != "UTC":  # A spreadsheet holds wall-clock times.
+        local = pa.array(counts, pa.timestamp("us"), mask=counts == NO_TIME)
+        return as_times(local, settings)
+    return counts
 
 
 def _parse(text: str, settings: InputSettings, zone: tzinfo) -> int:
@@ -122,6 +130,8 @@ def _spelt(text: str, order: str | None) -> datetime:
     if len(year) == 2:
         year = ("19" if year > "68" else "20") + year
     number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+    if half == "am" and int(hour) > 12:
+        raise ValueError(text)
     hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
     zone = offset or ("Z" if utc else "")
     return datetime.fromisoformat(f"{year}-{number:02}-{day:0>2}T{hours:02}{rest or ''}{zone}")
@@ -143,18 +153,31 @@ def date_order(column: pa.Array, settings: InputSettings) -> str | None:
         return None
     example = text[0].as_py()
     numbers = as_floats(text, settings.decimal)
-    for low, high, advice in ((3e4, 6e4, "excel"), (19700101, 21000101, "%Y%m%d")):
-        if ((numbers >= low) & (numbers < high)).all():
-            raise InputError(
-                f"the time {example} could be a date or a count of seconds; "
-                f"set --time-format {advice} or --time-format s"
-            )
+    advice = "excel" if ((numbers >= 3e4) & (numbers < 6e4)).all() else None
+    if pc.match_substring_regex(text, _COMPACT).false_count == 0:
+        advice = _COMPACT_FORMAT[: len(example) - 2]
+    if advice:
+        raise InputError(
+            f"the time {example} could be a date or a count since 1970; "
+            f"set --time-format {advice}, or to its unit, such as s"
+        )
     parts = pc.extract_regex(text, _EITHER_ORDER).drop_null()
-    if len(parts) * 2 <= len(text):
+    return _order(parts, example) if len(parts) * 2 > len(text) else None
+
+
+def _order(parts: pa.StructArray, example: str) -> str | None:
+    firsts, marks, seconds, years = parts.flatten()
+    first, second = (bool((as_floats(part) > 12).any()) for part in (firsts, seconds))
+    mark, year = marks[0].as_py(), years[0].as_py()
+    if mark == "." and not second:
         return None
-    first, second = (bool((as_floats(part) > 12).any()) for part in parts.flatten())
     if first == second:
         raise InputError(
             f"dates such as {example!r} are ambiguous; set --date-order day-first or month-first"
+        )
+    if first and len(year) == 2 and (mark == "-" or len(years.unique()) > len(firsts.unique())):
+        raise InputError(
+            f"dates such as {example!r} may begin with the day or the year; set --date-order "
+            f"day-first, or a --time-format that begins %y{mark}%m{mark}%d"
         )
     return "day-first" if first else "month-first"

@@ -21,6 +21,18 @@ class Section(BaseModel):
     )
 
 
+def parse_percent(value: object) -> object:
+    """Read a percentage as a share, and leave a number alone.
+
+    >>> parse_percent("15%"), parse_percent(0.2)
+    (0.15, 0.2)
+    """
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    percentage = isinstance(value, str) and re.fullmatch(r"(\d+\.?\d*) ?%", value)
+    return float(percentage[1]) / 100 if percentage else value
+
+
 def parse_duration(value: object) -> timedelta:
     """Read a duration with its unit.
 
@@ -35,4 +47,5 @@ def parse_duration(value: object) -> timedelta:
     return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
 
 
+Proportion = Annotated[float, BeforeValidator(parse_percent)]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration), Field(gt=timedelta(0))]

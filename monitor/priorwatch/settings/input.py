@@ -1,12 +1,15 @@
 """Settings that say what the fields of an event are called and how they are spelt."""
 
 import io
+import re
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from priorwatch.settings.base import Section
+
+_PATTERN = r"[^%]*(%[aAwdbBmyYHIpMSfzZjUWcxXGuV%][^%]*)+"
 
 
 def _class_name(value: object) -> object:
@@ -31,12 +34,13 @@ def _known_encoding(name: str) -> str:
 
 
 def _time_format(text: str) -> str:
-    if text not in ("s", "ms", "us", "ns", "excel") and "%" not in text:
-        raise ValueError("expected s, ms, us, ns, excel or a pattern such as %d/%m/%Y")
+    if text not in ("s", "ms", "us", "ns", "excel") and not re.fullmatch(_PATTERN, text):
+        raise ValueError("expected s, ms, us, ns, excel or a pattern such as %d/%m/%Y %H:%M:%S")
     return text
 
 
 def _one_character(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
     if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
         raise ValueError("expected one character, such as ; or a tab")
     return text

@@ -6,11 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from priorwatch.settings.base import Duration, Section, parse_duration
+from priorwatch.settings.base import Duration, Proportion, Section, parse_duration
 
 _MULTIPLES = {None: 1, "thousand": 1e3, "k": 1e3, "million": 1e6, "m": 1e6, "billion": 1e9}
 
-Share = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[Proportion, Field(gt=0, le=1)]
 
 
 def parse_budget(value: object) -> object:
@@ -32,9 +32,12 @@ def parse_budget(value: object) -> object:
 
 
 def _parse_delay(value: object) -> object:
-    if isinstance(value, int) or value is None:
-        return value
-    return int(str(value)) if str(value).isdecimal() else parse_duration(value)
+    if value is None or str(value).isdecimal():
+        return value and int(str(value))
+    try:
+        return parse_duration(value)
+    except ValueError:
+        raise ValueError("expected a number of rows, or a duration such as 2h or 7d") from None
 
 
 class MonitorSettings(Section):
@@ -46,7 +49,7 @@ class MonitorSettings(Section):
     """Stable rows per false alert, over all models and segments together."""
     tolerance: Annotated[float, Field(ge=0, le=2)] | None = None
     """Calibration error, in logits, that is not a shift. Unset: the baseline's own."""
-    min_change: Annotated[float, Field(ge=0, le=100)] = 0.2
+    min_change: Annotated[Proportion, Field(ge=0, le=100)] = 0.2
     """The relative move in some class's odds that is worth an alert."""
     window: Duration = timedelta(hours=1)
     """Event time after which a block closes even if it is not full."""
@@ -61,11 +64,11 @@ class LimitSettings(Section):
 
     shadow: bool = False
     """Publish what would change, and apply nothing."""
-    min_prior: dict[str, Share] = Field(default_factory=dict)
+    min_prior: dict[str, Annotated[Proportion, Field(ge=0, le=1)]] = Field(default_factory=dict)
     max_prior: dict[str, Share] = Field(default_factory=dict)
     max_step: Annotated[float, Field(gt=1)] | None = None
     """The largest factor by which one policy may move the odds between two classes."""
-    review_capacity: Annotated[float, Field(gt=0, le=1)] | None = None
+    review_capacity: Share | None = None
     """The largest share of events that may be flagged."""
 
     @model_validator(mode="after")
@@ -81,9 +84,7 @@ class LimitSettings(Section):
 class LabelSettings(Section):
     """``[labels]``: where late labels come from, and how long to wait for them."""
 
-    delay: Annotated[
-        Annotated[int, Field(ge=0)] | timedelta | None, BeforeValidator(_parse_delay)
-    ] = None
+    delay: Annotated[int | timedelta | None, BeforeValidator(_parse_delay)] = None
     """Rows or event time after which a row's own label would have been known."""
     file: str | None = None
     topic: str | None = None

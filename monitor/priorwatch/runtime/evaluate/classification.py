@@ -147,9 +147,9 @@ def _settle_classes(
 def _pair(seen: Counter[str], positive: str | None) -> list[str]:
     """The commonest spelling of each of the two classes, among the labels so far."""
     usual, spelling = Classes.infer([], [], positive), dict[bool, str]()
-    for name, _ in seen.most_common():
+    for name in sorted(seen, key=lambda name: (name.startswith("-1"), -seen[name])):
         # Once the positive class is named, the other may be called anything.
-        if positive or usual.index(name) >= 0:
+        if positive or usual.index(name) == 1 or Classes.conventional([name, "1"]):
             spelling.setdefault(usual.index(name) == 1, name)
     return list(spelling.values())
 

@@ -41,7 +41,11 @@ def evaluate_forecasts(
     facts["control_points"] = ",".join(f"{value:.10g}:{level:g}" for value, level in points)
     facts |= {"event_relevance": wanted.event_relevance, "beta": options.beta}
     warnings = selection.warnings()
-    if not relevance.levels.any():
+    if not options.regression and np.isin(y, (0, 1)).all():
+        warnings.append(
+            "y_true is only 0 or 1; for a classifier, give --label y_true --score y_pred"
+        )
+    elif not relevance.levels.any():
         warnings.append("no value is relevant: the box plot has no outliers; give --control-points")
     curves = {name: curve.thinned() for name, curve in extremes.curves().items()}
     return Evaluation("regression", facts, extremes.figures(options.beta), curves, warnings)
