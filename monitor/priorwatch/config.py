@@ -165,8 +165,8 @@ def _explain(error: ErrorDetails) -> str:
         )
     *table, name = error["loc"]
     close = difflib.get_close_matches(str(name).lower(), _keys_of(Config, table), n=1, cutoff=0.75)
-    close += [f"{home}.{name}" for home in Config.model_fields if name in _keys_of(Config, [home])]
     close += [f"{name} at the top, above any [table]"] * (name in Config.model_fields)
+    close += [f"{home}.{name}" for home in Config.model_fields if name in _keys_of(Config, [home])]
     return f"{key}: unknown setting" + (f", did you mean {close[0]}?" if close else "")
 
 

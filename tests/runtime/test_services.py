@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from priorwatch.config import Config
+from priorwatch.engine.events import Coded
+from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Timeline, Update
 from priorwatch.errors import InputError
 from priorwatch.runtime import services
@@ -18,7 +20,7 @@ from tests.support.cli import priorwatch
 from tests.support.deployment import predictions, scores_for, write_baseline
 from tests.support.following import Following, fetch
 from tests.support.receiver import HANG, Receiver, alert, program
-from tests.support.streams import steps
+from tests.support.streams import catalog, events, simulated, steps
 
 COSTS = "costs = {fp = 1, fn = 10}\n"
 ODD = 'a"b\\c\n# TYPE <i>'
@@ -125,7 +127,10 @@ def test_orders_are_obeyed_and_outlast_a_kill(tmp_path, baseline):
             0.3
         )
         daemon.kill()
-        daemon.start()
+        (daemon.out / "policies.jsonl").rename(aside := daemon.out / "rotated")
+        assert json.loads(order("show").out)["reason"] == "pinned by an operator"
+        (daemon.out / "policies.jsonl").write_bytes(aside.read_bytes())
+        daemon.start().wait_for(lambda: daemon.metric("policy_frozen"))
         assert share_applied_after(lines[8000:9000]) == pytest.approx(0.3)
         order("rollback")
         assert share_applied_after(lines[9000:10_000]) == pytest.approx(0.02, abs=0.003)
@@ -143,6 +148,9 @@ def test_silence_is_reported_and_a_broken_model_leaves_the_others_alone(tmp_path
         assert daemon.metric("rejected_total", reason="the model has no baseline") == 1
         lint = [program("promtool"), "check", "metrics"]
         subprocess.run(lint, input=daemon.get("/metrics")[1], text=True, check=True)
+        daemon.stop()
+        assert daemon.start().metric("incidents_open", model="stranger") == 1
+        assert "has no baseline, so" in daemon.get("/")[1]
     told = {(each["model"], each["kind"]) for each in daemon.records("alerts")}
     assert told == {(ODD, "silence"), ("stranger", "data_quality")}
 
@@ -162,6 +170,14 @@ def test_health_and_readiness_differ_and_there_is_no_server_unless_asked_for(mon
         taken = Config(http={"listen": running.url.removeprefix("http://")})
         with pytest.raises(InputError, match="in use"), services.Services(taken, Config):
             pass
+
+
+def test_a_reload_keeps_the_history_of_a_model_that_shares_a_baseline():
+    fitted, scores, _ = simulated(0.3, steps((0.3, 1000)), reference_rows=2000)
+    history, watched = History(), catalog(fitted)
+    history.add(Engine(watched).feed(events(scores, model=Coded.of(["m"] * 1000))).update)
+    history.keep_only(watched)
+    assert (list(history.view().current), list(history.view().timelines)) == ([("m", None)], ["m"])
 
 
 def test_history_stays_small_and_spans_the_whole_run():

@@ -139,6 +139,11 @@ class Outbox:
                 lambda: not any(lane.queue for lane in self._lanes.values()), timeout
             )
 
+    def incidents(self) -> list[Record]:
+        """The last record of each that is open."""
+        with self._lock:
+            return list(self._open.values())
+
     def tallies(self) -> dict[str, Tally]:
         """Counts by hook name."""
         with self._lock:

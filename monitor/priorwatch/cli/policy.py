@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=int,
         default=30,
         metavar="SECONDS",
-        help="on Kafka, when an unanswered command lapses (default: 30)",
+        help="when an unanswered command lapses (default: 30)",
     )
     parser.add_argument("--json", action="store_true", help="print each policy as a line of JSON")
     add_options(parser, KAFKA)
@@ -48,12 +48,11 @@ def run(args: Namespace) -> int:
         from priorwatch.runtime.kafka.control import ask
 
         policies = ask(config_from(args).kafka, command, args.wait)
-    elif command is None:
-        policies = _last_written(Path(args.out) / "policies.jsonl")
     else:
-        from priorwatch.runtime.follow.commands import submit
+        from priorwatch.runtime.follow.commands import in_force, submit
 
-        policies = submit(Path(args.out), command)
+        out = Path(args.out)
+        policies = in_force(out) if command is None else submit(out, command, args.wait)
 
     if command is None:
         policies = [
@@ -98,16 +97,6 @@ def _shares(text: str) -> dict[str, float]:
         return {name.strip(): float(share) for name, share in pairs}
     except ValueError:
         raise InputError("--prior takes CLASS=SHARE, such as 1=0.05 or a=0.2,b=0.5") from None
-
-
-def _last_written(path: Path) -> list[Policy]:
-    try:
-        with path.open("rb") as lines:
-            whole = (line for line in lines if line.endswith(b"\n"))
-            policies = (msgspec.json.decode(line, type=Policy) for line in whole)
-            return list({(each.model, each.segment): each for each in policies}.values())
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
 
 
 def _described(policy: Policy) -> str:

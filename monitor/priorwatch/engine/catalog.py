@@ -10,6 +10,7 @@ from priorwatch.arrays import Floats, Ints
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.keys import DEFAULT_MODEL, LONGEST_KEY
+from priorwatch.engine.records import Policy
 from priorwatch.errors import InputError
 from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSettings
 
@@ -92,6 +93,11 @@ class Catalog:
     def expects_labels(self) -> bool:
         """Whether late labels may steer policies."""
         return self.labels.delay is not None or bool(self.labels.file or self.labels.topic)
+
+    def serves(self, policy: Policy) -> bool:
+        """Whether a policy is for one of the models, with the baseline that it has now."""
+        model = self.find(policy.model)
+        return model is not None and model.baseline.fingerprint == policy.baseline
 
     def find(self, key: str) -> Model | None:
         """The model of that key. A baseline without a version, or a name, serves any."""

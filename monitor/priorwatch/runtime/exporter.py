@@ -1,7 +1,7 @@
 """The daemon's state in Prometheus's text format."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, get_args
 
@@ -10,6 +10,7 @@ from prometheus_client.metrics_core import Metric
 
 from priorwatch.engine.records import AlertKind, Policy, Status
 from priorwatch.runtime.history import View
+from priorwatch_connectors.hooks.base import Record
 from priorwatch_connectors.hooks.outbox import Tally
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -28,11 +29,6 @@ def _one(value: float | None) -> Samples:
     return [({}, value)]
 
 
-def _incidents(status: Status) -> Samples:
-    kinds = Counter(alert.kind for alert in status.incidents)
-    return _by("kind", {kind: kinds[kind] for kind in get_args(AlertKind)})
-
-
 _OF_STATUS: dict[str, tuple[str, Callable[[Status], Samples]]] = {
     "prior_reference": ("Class share in the reference.", lambda s: _by("class", s.reference)),
     "prior_estimate": ("Estimated class share.", lambda s: _by("class", s.estimate)),
@@ -45,7 +41,7 @@ _OF_STATUS: dict[str, tuple[str, Callable[[Status], Samples]]] = {
         "1 for the state that the model is in.",
         lambda s: _by("state", {state: state == s.state for state in _STATES}),
     ),
-    "incidents_open": ("Incidents that are firing.", _incidents),
+    "policy_frozen": ("1 while an operator holds the policy.", lambda s: _one(s.frozen)),
     "expected": ("Performance estimated without labels.", lambda s: _by("measure", s.expected)),
     "learner_rows": ("Rows that the learner has taken in.", lambda s: _one(s.rows)),
 }
@@ -68,6 +64,7 @@ class Exposition:
     """One scrape."""
 
     view: View
+    strays: Sequence[Record]
     hooks: Mapping[str, Tally]
     ready: bool
     reload_ok: bool
@@ -81,6 +78,7 @@ class Exposition:
         view = self.view
         for name, (about, of_status) in _OF_STATUS.items():
             yield _metric(name, about, *(_keyed(s, of_status(s)) for s in view.statuses))
+        yield _metric("incidents_open", "Incidents that are firing.", self._incidents())
         for name, (about, of_policy) in _OF_POLICY.items():
             yield _metric(name, about, *(_keyed(p, of_policy(p)) for p in view.current.values()))
         for name, (count, about) in _OF_HOOK.items():
@@ -92,6 +90,14 @@ class Exposition:
         yield _metric("ready", "1 while input is being worked on.", _one(self.ready))
         yield _metric("reload_success", "0 if the last reload was refused.", _one(self.reload_ok))
         yield from PROCESS_COLLECTOR.collect()
+
+    def _incidents(self) -> Samples:
+        for status in self.view.statuses:
+            kinds = Counter(alert.kind for alert in status.incidents)
+            yield from _keyed(status, _by("kind", {k: kinds[k] for k in get_args(AlertKind)}))
+        strays = Counter((each["model"], each["segment"], each["kind"]) for each in self.strays)
+        for (model, segment, kind), number in strays.items():
+            yield {"model": model, "segment": segment or "", "kind": kind}, number
 
 
 def _keyed(owner: Status | Policy, samples: Samples) -> Samples:

@@ -13,6 +13,7 @@ from priorwatch.engine.records import Alert, Policy, Status, Update
 from priorwatch.report import trace
 
 if TYPE_CHECKING:
+    from priorwatch.engine.catalog import Catalog
     from priorwatch.engine.scorer import Scored
 
 _RECENT = 500
@@ -84,13 +85,13 @@ class History:
             self._now.alerts.extend(update.alerts)
             trace.extend(self._now.timelines, update.timelines)
 
-    def keep_only(self, models: Mapping[str, str]) -> None:
-        """Forget what does not belong to these models, given with their baselines' fingerprints."""
+    def keep_only(self, catalog: Catalog) -> None:
+        """Forget what belongs to a model or a baseline that is gone."""
         with self._lock:
             now = self._now
-            now.current = {k: p for k, p in now.current.items() if models.get(k[0]) == p.baseline}
-            now.timelines = {name: line for name, line in now.timelines.items() if name in models}
-            now.statuses = [status for status in now.statuses if status.model in models]
+            now.current = {key: each for key, each in now.current.items() if catalog.serves(each)}
+            now.timelines = {key: line for key, line in now.timelines.items() if catalog.find(key)}
+            now.statuses = [status for status in now.statuses if catalog.find(status.model)]
 
     def _advance(self, policy: Policy) -> bool:
         key = policy.model, policy.segment

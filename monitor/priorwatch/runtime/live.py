@@ -37,7 +37,7 @@ class LivePage:
     def _make(self, first: str | None) -> bytes:
         services = self._services
         view, catalog = services.history.view(), services.catalog
-        incidents = to_builtins(_incidents(view))
+        incidents = to_builtins(_incidents(view)) + services.strays(view.statuses)
         statuses = to_builtins(view.statuses)
         models = gather(catalog, statuses, incidents, view.timelines) if catalog else []
         models.sort(key=lambda stream: stream.model.name != first)
@@ -56,12 +56,6 @@ class LivePage:
 def _incidents(view: View) -> list[Alert]:
     """The last record of each. Statuses say what is open: this process may have missed a start or
     an end, from before it ran or while another worker held the learner."""
-    followed = {status.model for status in view.statuses}
-    latest = {alert.id: alert for alert in view.alerts} if followed else {}
-    known = {
-        key: alert
-        for key, alert in latest.items()
-        if alert.status == "resolved" or alert.model not in followed
-    }
-    opened = {alert.id: alert for status in view.statuses for alert in status.incidents}
-    return list((opened | known).values())
+    ended = [alert for alert in view.alerts if alert.status == "resolved"] if view.statuses else []
+    opened = [alert for status in view.statuses for alert in status.incidents]
+    return list({alert.id: alert for alert in opened + ended}.values())

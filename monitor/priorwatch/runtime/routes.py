@@ -35,7 +35,8 @@ def _probe(trouble: str | None) -> Response:
 def _metrics(services: Services) -> Response:
     ready = services.why_unready() is None
     view, hooks = services.history.view(), services.outbox.tallies()
-    return Response(Exposition(view, hooks, ready, services.reload_ok).text(), CONTENT_TYPE)
+    scrape = Exposition(view, services.strays(view.statuses), hooks, ready, services.reload_ok)
+    return Response(scrape.text(), CONTENT_TYPE)
 
 
 def _policy(services: Services, query: Mapping[str, str]) -> Response:

@@ -153,6 +153,11 @@ class Services:
         for policy in update.policies:
             log.debug("policy", **_fields(policy, "model segment version raw_threshold reason"))
 
+    def strays(self, statuses: Sequence[Status]) -> list[Record]:
+        """The open incidents that no status lists, such as that of a model without a baseline."""
+        followed = {status.model for status in statuses}
+        return [alert for alert in self.outbox.incidents() if alert["model"] not in followed]
+
     def resign(self) -> None:
         """This process no longer holds the learner, so another one sends the alerts."""
         self.outbox.restore(None)
@@ -169,7 +174,7 @@ class Services:
         self.config, catalog, hooks = self._loaded.pop()
         self.catalog = catalog
         self.outbox.reroute(hooks)
-        self.history.keep_only({k: m.baseline.fingerprint for k, m in catalog.models.items()})
+        self.history.keep_only(catalog)
         self.reload_ok = True
         log.info("reloaded", models=len(catalog.models), hooks=list(hooks))
         return self.config, catalog

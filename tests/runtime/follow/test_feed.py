@@ -65,6 +65,8 @@ def test_a_new_header_is_obeyed_and_a_missing_one_is_remembered(tmp_path):
     assert read(b"score,id\n0.2,0.9\n") == [0.2]
     read.path.write_bytes(b"")
     assert read(b"0.3,0.9\n") == [0.3]
+    read.path.write_bytes(b"")
+    assert read(b"id,probability\n0.9,0.4\n") == [None]
 
 
 def test_a_row_added_to_a_rotated_file_is_read_under_that_files_header(tmp_path):

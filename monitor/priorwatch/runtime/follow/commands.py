@@ -12,8 +12,11 @@ from pathlib import Path
 import msgspec
 
 from priorwatch.engine.records import Command, Policy
+from priorwatch.engine.storage import unpack
 from priorwatch.errors import InputError
-from priorwatch_connectors.follow.store import STATE_FOLDER, in_use, write_atomically
+from priorwatch_connectors.follow.store import STATE_FOLDER, Store, in_use, write_atomically
+
+CHECKPOINT = ("checkpoint", 1)
 
 
 class Answer(msgspec.Struct):
@@ -21,6 +24,12 @@ class Answer(msgspec.Struct):
 
     policies: list[Policy] = []
     refusal: str | None = None
+
+
+class InForce(msgspec.Struct, kw_only=True):
+    """The part of the checkpoint that is shown. ``policies.jsonl`` may have been rotated away."""
+
+    policies: list[Policy] = []
 
 
 class _Order(msgspec.Struct):
@@ -50,6 +59,13 @@ class Mailbox:
             if (order := self.folder / f"{name}.order").exists():
                 write_atomically(order.with_suffix(".answer"), msgspec.json.encode(answer))
                 order.unlink(missing_ok=True)
+
+
+def in_force(out: Path) -> list[Policy]:
+    """The current policies of a daemon, running or not."""
+    if (data := Store(out, ()).load()) is None:
+        raise InputError(f"no daemon has run with --out {out}")
+    return unpack(*CHECKPOINT, data, InForce).policies
 
 
 def submit(out: Path, command: Command, wait: float = 30) -> list[Policy]:

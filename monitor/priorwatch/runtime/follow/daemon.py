@@ -6,16 +6,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-import msgspec
 import structlog
 
 from priorwatch.config import Config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.pipeline import Engine
-from priorwatch.engine.records import Update
+from priorwatch.engine.records import Policy, Update
 from priorwatch.engine.storage import pack, unpack
 from priorwatch.errors import InputError
-from priorwatch.runtime.follow.commands import Answer, Mailbox
+from priorwatch.runtime.follow.commands import CHECKPOINT, Answer, InForce, Mailbox
 from priorwatch.runtime.follow.feed import Feed, FeedState
 from priorwatch.runtime.messages import Annotators, catalog_decoder
 from priorwatch.runtime.outputs import ScoreTable
@@ -32,7 +31,6 @@ OUTPUTS = CORRECTED, REJECTED, POLICIES, ALERTS = (
     "policies.jsonl",
     "alerts.jsonl",
 )
-_FORMAT = ("checkpoint", 1)
 _POLL_SECONDS = 0.1
 _CAUGHT_UP_BYTES = 256 << 10
 _LABEL_BLOCKS = 32
@@ -42,7 +40,7 @@ _WORK_PER_COMMIT = 5
 """A large state is committed less often: after this many times as long as its last commit took."""
 
 
-class _Checkpoint(msgspec.Struct):
+class _Checkpoint(InForce):
     engine: bytes
     outbox: bytes
     feeds: dict[str, FeedState]
@@ -78,7 +76,7 @@ def run_follow(
                 )
         services.outbox.restore(stored.outbox)
         log.info("following", file=str(log_file), out=str(out), rows=feeds["events"].state.rows)
-        daemon = _Daemon(services, store, feeds, engine)
+        daemon = _Daemon(services, store, feeds, engine, stored.policies)
         daemon.configure(config, catalog)
         daemon.run(stored.answers)
 
@@ -87,7 +85,7 @@ def _resume(store: Store, catalog: Catalog, refit: bool) -> tuple[Engine, _Check
     if (data := store.load()) is None:
         return Engine(catalog), _Checkpoint(b"", b"", {}, {})
     try:
-        stored = unpack(*_FORMAT, data, _Checkpoint)
+        stored = unpack(*CHECKPOINT, data, _Checkpoint)
         return Engine.restore(catalog, stored.engine, refit=refit), stored
     except InputError as error:
         raise InputError(f"{store.checkpoint}: {error}") from None
@@ -95,9 +93,15 @@ def _resume(store: Store, catalog: Catalog, refit: bool) -> tuple[Engine, _Check
 
 class _Daemon:
     def __init__(
-        self, services: Services, store: Store, feeds: dict[str, Feed], engine: Engine
+        self,
+        services: Services,
+        store: Store,
+        feeds: dict[str, Feed],
+        engine: Engine,
+        policies: list[Policy],
     ) -> None:
         self._services, self._store, self._feeds, self._engine = services, store, feeds, engine
+        self._policies = {(each.model, each.segment): each for each in policies}
         self._mailbox = Mailbox(store.folder)
         self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._updates: list[Update] = []
@@ -113,6 +117,7 @@ class _Daemon:
         self._feeds["events"].configure(decoder, needed_columns(config))
         if labels := self._feeds.get("labels"):
             labels.configure(label_decoder(config.input), ("id", "label"))
+        self._policies = {key: p for key, p in self._policies.items() if catalog.serves(p)}
         self._note(self._engine.learner.go_live())
 
     def run(self, unsent: dict[str, Answer]) -> None:
@@ -196,6 +201,7 @@ class _Daemon:
         if update.policies or update.alerts or update.timelines:
             self._lines[POLICIES] += encode_lines(update.policies)
             self._lines[ALERTS] += encode_lines(update.alerts)
+            self._policies.update(((each.model, each.segment), each) for each in update.policies)
             self._updates.append(update)
             self._dirty = True
 
@@ -204,7 +210,10 @@ class _Daemon:
         alerts = [alert for update in self._updates for alert in update.alerts]
         feeds = {role: feed.state for role, feed in self._feeds.items()}
         outbox = self._services.outbox.snapshot(adding=alerts)
-        state = pack(*_FORMAT, _Checkpoint(self._engine.snapshot(), outbox, feeds, self._answers))
+        engine, policies = self._engine.snapshot(), list(self._policies.values())
+        state = pack(
+            *CHECKPOINT, _Checkpoint(engine, outbox, feeds, self._answers, policies=policies)
+        )
         self._insist(lambda: self._store.commit(state, self._lines))
         self._lines.clear()
         for update in self._updates:

@@ -145,6 +145,8 @@ class Feed:
         main = find(settings.score or settings.label, found.names)
         if old is None or main or len(decoder.class_columns(found.names)) > 1:
             return found
+        if set(filter(None, found.names)) & set(old.names):
+            return found  # A header that has lost its score: by the old one, rows would be misread.
         return old._replace(line=0)
 
     def _read_csv(self, block: Block) -> CsvBatch:
