@@ -1,6 +1,7 @@
 """The command line, as whole processes. Each part yields rows of the table."""
 
 import sys
+from importlib.util import find_spec
 
 from benchmarks.speed.measuring import PEERS, PRIORWATCH, Row, row
 
@@ -31,8 +32,14 @@ def _peer(name, *files, python=sys.executable):
 
 
 def warm_up(bench):
-    """Fill the cache of compiled code."""
-    bench.run(*_command("replay", bench.simulated(10_000), *LATE))
+    """Write byte code, as pip does for the peers, and fill the cache of compiled kernels."""
+    for package in ("priorwatch", "priorwatch_connectors"):
+        folders = find_spec(package).submodule_search_locations
+        bench.run(sys.executable, "-m", "compileall", *folders)
+    # A weak model needs a kernel more than a strong one.
+    files = bench.simulated(10_000, "--separation 1")
+    bench.run(*_command("replay", files, *LATE))
+    bench.run(*_command("estimate", files))
 
 
 def start(bench):
