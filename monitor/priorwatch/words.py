@@ -14,6 +14,8 @@ _SPELT = {
     **{name: name.upper() for name in ("mcc", "cba", "rmse", "mae", "sera")},
 }
 
+CONTESTED = "the model is too weak to tell this from a drift in its inputs, so little is corrected"
+
 
 def percent(share: float | None) -> str:
     """A share, with enough digits to tell rare classes apart.

@@ -209,11 +209,15 @@ def test_an_empty_log_gives_empty_results(small, tmp_path, content):
 @pytest.mark.parametrize("batch", [10**6, 333])
 def test_a_label_file_longer_than_the_horizon_acts_like_the_logs_own(small, tmp_path, batch):
     table = read(small / "stream.parquet")
+    # Labels that merely confirm the estimate would change nothing.
+    told = pa.array(table["label"].to_numpy() | (np.arange(len(table)) % 4 == 0))
+    table = table.set_column(table.column_names.index("label"), "label", told)
+    pq.write_table(table, tmp_path / "own.parquet")
     pq.write_table(table.select(["id", "label"]), tmp_path / "labels.parquet")
     pq.write_table(table.drop_columns("label"), tmp_path / "bare.parquet")
     (tmp_path / "c.toml").write_text("[labels]\nhorizon = 1000\ndelay = 200")
     flags = ("--config", tmp_path / "c.toml", "--batch-rows", batch)
-    replay(small, tmp_path / "own", small / "stream.parquet", *flags)
+    replay(small, tmp_path / "own", tmp_path / "own.parquet", *flags)
     labels = ("--labels", tmp_path / "labels.parquet")
     replay(small, tmp_path / "joined", tmp_path / "bare.parquet", *flags, *labels)
     own, joined, without = (

@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 from priorwatch.engine.events import Coded
 from priorwatch.engine.joiner import Joiner
 from priorwatch.engine.pipeline import Engine
-from priorwatch.stats.correction import normalise
+from priorwatch.stats.correction import normalise, two_columns
 from tests.support.streams import SECOND, START, catalog, events, opened, run, simulated, steps
 
 LATE = {"delay": 2000}
@@ -31,6 +31,26 @@ def test_labels_repair_what_a_prior_cannot_and_raise_a_performance_alert():
     assert log_loss(labels[20_000:], result.corrected[20_000:]) < 1.05 * healthy
     (alert,) = opened(result, "performance")
     assert 12_000 < alert.row < 15_000
+
+
+def test_labels_that_only_confirm_a_stable_model_hardly_touch_it():
+    baseline, scores, labels = simulated(0.1, steps((0.1, 200_000)))
+
+    result = run(catalog(baseline, labels=LATE), events(scores, labels))
+
+    assert result.status[0].labels["sample"] == "random"
+    assert np.abs(result.corrected - result.calibrated).mean() < 1e-3
+
+
+def test_swings_that_are_over_before_their_labels_arrive_are_not_chased():
+    baseline, scores, _ = simulated(0.2, steps((0.2, 100_000)), 1.0)
+    swings = np.repeat(np.random.default_rng(0).normal(0, 1.2, 200), 500)
+    chances = expit(logit(baseline.calibration(two_columns(scores))[:, 1]) + swings)
+    labels = (np.random.default_rng(1).random(len(scores)) < chances).astype(int)
+
+    result = run(catalog(baseline, labels=LATE), events(scores, labels))
+
+    assert log_loss(labels, result.corrected) < 1.01 * log_loss(labels, result.calibrated)
 
 
 def test_labels_recalibrate_many_classes():

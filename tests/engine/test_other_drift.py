@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss
 
 from priorwatch.engine.batch import BatchEstimator
@@ -133,6 +134,46 @@ def test_a_weak_model_is_corrected_for_a_new_prior_but_not_for_moved_inputs(pure
     assert [a.kind for a in result.status[0].incidents] == [
         "prior_shift" if pure else "other_drift"
     ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moved_inputs_do_no_harm_under_a_forest(seed):
+    rng = np.random.default_rng(seed)
+
+    def draw(rows, moved=0.0):
+        inputs = rng.normal(size=(rows, 5)) + moved * np.eye(5)[0]
+        return inputs, (rng.random(rows) < expit(inputs @ [1, 0.6, 0.4, 0, 0] - 4)).astype(int)
+
+    forest = RandomForestClassifier(30, min_samples_leaf=3, random_state=0).fit(*draw(5000))
+    reference, (scores, labels) = (
+        (forest.predict_proba(inputs)[:, 1], known)
+        for inputs, known in (draw(20_000), draw(30_000, 1.0))
+    )
+
+    result = run(catalog(fit_baselines(events(*reference))["default"]), events(scores))
+
+    assert log_loss(labels, result.corrected) < 1.02 * log_loss(labels, result.calibrated)
+
+
+def test_moved_inputs_do_little_harm_to_a_weak_model_of_many_classes():
+    rng = np.random.default_rng(0)
+
+    def draw(rows, means):
+        scores = softmax(rng.normal(means, 0.55, (rows, 4)), axis=1)
+        return scores, (scores.cumsum(axis=1) < rng.random((rows, 1))).sum(axis=1)
+
+    baseline = fit_baselines(events(*draw(5000, 0)))["default"]
+    scores, labels = draw(30_000, [0.12, 0, 0, 0])
+    estimator = BatchEstimator(catalog(baseline))
+    estimator.add(events(scores))
+
+    (whole,), result = estimator.finish(), run(catalog(baseline), events(scores))
+
+    assert whole.estimate["0"] > 0.45
+    assert whole.contested
+    assert whole.applied["0"] < 0.3
+    assert log_loss(labels, result.corrected) < 1.02 * log_loss(labels, result.calibrated)
+    assert "too weak to tell" in opened(result, "prior_shift")[0].message
 
 
 def test_with_only_a_training_prior_a_constant_is_never_a_confident_extreme():

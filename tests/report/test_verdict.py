@@ -66,6 +66,11 @@ def test_the_charts_hold_the_timeline_and_the_incident(logs, tmp_path):
             "corrected decisions",
         ),
         (("--separation", 0.1), "too weak", "labels"),
+        (
+            ("--separation", 0.8, "--prior", 0.2, "--shifted-prior", 0.4, "--reference-rows", 3000),
+            "Class 1 rose",
+            "little is corrected",
+        ),
         (("--rows", 60), "Too little data", "Wait"),
         (("--prior", 0.2, "--shifted-prior", 0.05), "Class 1 fell", "corrected decisions"),
     ],

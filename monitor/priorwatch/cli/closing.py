@@ -5,7 +5,7 @@ from priorwatch.errors import InputError
 from priorwatch.report.brief import MOST, cost_change
 from priorwatch.report.stream import Record, most_moved
 from priorwatch.report.verdict import STATES, interval
-from priorwatch.words import count, percent
+from priorwatch.words import CONTESTED, count, percent
 
 
 def close(summary: Record, lines: list[str], out: str) -> None:
@@ -48,6 +48,7 @@ def estimate_lines(summary: Record) -> list[str]:
             rows.append([each, before, after, interval(model, each), check, applied])
         verdict = ["the prior has shifted" if model["shifted"] else "no shift shown"]
         verdict[0] += " overall" * bool(model["segments"])
+        verdict += [CONTESTED] * model["contested"]
         if not model["reliable"]:
             verdict = [STATES["too_weak" if model["too_weak"] else "unreliable"]]
         verdict += ["EM did not converge"] * (not model["converged"])

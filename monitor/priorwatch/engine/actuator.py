@@ -6,6 +6,7 @@ import numpy as np
 
 from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.blocks import Blocks, block_likelihood
+from priorwatch.engine.guard import Guard
 from priorwatch.engine.kernel import kernel
 from priorwatch.engine.misfit import CLEAR_ROWS, Fit
 from priorwatch.engine.tracker import Track
@@ -50,12 +51,12 @@ class Actuator(NamedTuple):
         belief: Floats,
         reference: Floats,
         clarity: Floats,
-        blur: Floats,
+        guard: Guard,
     ) -> Aims:
-        """The prior to apply after each block. ``clarity`` and ``blur`` are ``(streams, K)``."""
+        """The prior to apply after each block. ``clarity`` is ``(streams, K)``."""
         size = len(blocks.stream)
         aims = Aims(np.empty_like(track.estimate), np.empty(size), np.empty(size, bool))
-        _aim(self, blocks, track, acting, fit, belief, reference, clarity, blur, aims)
+        _aim(self, blocks, track, acting, fit, belief, reference, clarity, guard, aims)
         return aims
 
 
@@ -88,14 +89,14 @@ def _aim(
     belief: Floats,
     reference: Floats,
     clarity: Floats,
-    blur: Floats,
+    guard: Guard,
     out: Aims,
 ) -> None:
     aimed, scalars, mixed = state
     estimates, variances, _ = track
     misfits, levels = fit
     priors, trusts, drifted = out
-    starts, streams = blocks.starts, blocks.stream
+    starts, streams, blur = blocks.starts, blocks.stream, guard.blur
     classes = reference.shape[1]
     caution = _CAUTION if classes > 2 else 0.0
     for b in range(len(streams)):
@@ -123,6 +124,8 @@ def _aim(
             if acting[b] and shift**2 > noise + blur[s, k] ** 2:
                 calmed = estimates[b, k] - noise / shift
                 priors[b, k] = _discounted(calmed, reference[s, k], blur[s, k] ** 2)
+                if guard.leeway[k] < 1:
+                    priors[b, k] *= (reference[s, k] / priors[b, k]) ** (1 - guard.leeway[k])
                 moved = True
         for k in range(classes if s else 0):
             mixed[k] += rows / max(1000, 64 * len(reference)) * (reference[s, k] - mixed[k])

@@ -12,8 +12,9 @@ from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.incidents import Incidents, Point, Topic
 from priorwatch.engine.outlook import Outlook
+from priorwatch.engine.rival import leeway
 from priorwatch.stats.correction import logit
-from priorwatch.words import percent
+from priorwatch.words import CONTESTED, percent
 
 _NAMED = 3
 _HOLDING = 10.0
@@ -30,6 +31,7 @@ class Reading(NamedTuple):
     drifted: bool
     withheld: bool
     """The estimate is not yet fit to open an incident on."""
+    contested: bool
     strict: float
     news: int
     estimate: Floats
@@ -171,7 +173,10 @@ class Alarms:
         if len(moved) > _NAMED:
             parts.append(f"{len(moved) - _NAMED} more classes moved")
         details: dict[str, object] = {"expected": reading.expected()}
-        if details["expected"] and np.isfinite(stake := self._stake(reading.estimate)):
+        if reading.contested or leeway(self._baseline)[moved[0]] < 0.5:
+            details["contested"] = True
+            parts.append(CONTESTED)
+        elif details["expected"] and np.isfinite(stake := self._stake(reading.estimate)):
             details["cost_of_ignoring"] = stake
             amount = float(f"{1000 * stake:.2g}")
             parts.append(f"ignoring this costs about {amount:,.10g} per 1,000 events")

@@ -14,7 +14,7 @@ from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.events import Events
 from priorwatch.engine.limits import needed_caution, within_bounds
 from priorwatch.engine.misfit import Expectation, batch_misfit
-from priorwatch.engine.rival import CERTAIN, Rivalry
+from priorwatch.engine.rival import CERTAIN, Rivalry, leeway
 from priorwatch.engine.rules import Draft, Rule, write_policies
 from priorwatch.engine.scorer import PolicyBook, prepare
 from priorwatch.engine.summary import Summary
@@ -52,6 +52,8 @@ class Estimate(Struct, frozen=True, kw_only=True):
     p_value: float
     shifted: bool
     reliable: bool
+    contested: bool
+    """Shifted, but a drift in the inputs of so weak a model would look the same."""
     misfit: float
     threshold: float | None = None
     raw_threshold: float | None = None
@@ -180,10 +182,10 @@ class BatchEstimator:
         cells = np.bincount(rows.cell, minlength=len(baseline.cells)).astype(np.float64)
         misfit, reliable, share = _judge(baseline, stream, cells, estimate, expected)
         shifted = test.p_value < level and len(rows) >= _LEAST_ROWS
-        applied = reference
+        applied, shares = reference, share * leeway(baseline)
         if shifted and not baseline.too_weak:
             ratio = np.maximum(estimate, np.minimum(reference, 0.01 / len(rows))) / reference
-            applied = normalise(reference * ratio**share)
+            applied = normalise(reference * ratio**shares)
         outgrown = np.concatenate([likeliest(scores[span] / reference) for span in pieces(scores)])
         decided = np.bincount(outgrown, counts, len(reference))
         return Estimate(
@@ -200,6 +202,9 @@ class BatchEstimator:
             p_value=test.p_value,
             shifted=shifted,
             reliable=reliable and not baseline.too_weak,
+            contested=bool(
+                shifted and reliable and shares[abs(estimate - reference).argmax()] < 0.5
+            ),
             misfit=misfit,
         )
 
@@ -230,5 +235,6 @@ def _judge(
     share = 1.0 if reliable else trust**2
     if rivalry := Rivalry.of(baseline):
         lead = 0.0 if stream else rivalry.weigh(cells, estimate)
-        belief, reliable = float(rivalry.belief(np.array(lead))), reliable and lead < CERTAIN
+        belief = float(rivalry.belief(np.array(lead), estimate, reference))
+        reliable = reliable and lead < CERTAIN
     return misfit, reliable, share * belief

@@ -22,8 +22,8 @@ _ROWS_PER_MISFIT_TRIAL = 4
 """Overlapping misfit checks are each given the budget of this many rows."""
 _EVEN = 400.0
 """The mean likelihood ratio at which half of a shift that has not alerted is applied."""
-_OFFSET_MISFIT = 0.01
-"""What a certain offset on every score counts as."""
+_RIVAL_MISFIT = 0.01
+"""What a certain drift in the inputs counts as."""
 
 
 class Findings(NamedTuple):
@@ -40,6 +40,8 @@ class Findings(NamedTuple):
     reliable: Bools
     unclear: Bools
     """The test has rejected, but the estimate cannot yet say which of many classes moved."""
+    contested: Bools
+    """A drift in the inputs is the likelier explanation."""
 
 
 class Stages(Struct):
@@ -89,14 +91,16 @@ class Evidence:
         acting = (verdicts.phase != QUIET) & (not baseline.too_weak)
         fit = stages.misfit.check(blocks, estimate, acting, reference, self._expected)
         belief = np.where(verdicts.phase == SHIFTED, 1, levels.lenient / (levels.lenient + _EVEN))
+        contested = np.zeros(len(belief), bool)
         if self._rivalry:
             lead = stages.rival.follow(blocks, estimate, acting, self._rivalry)
-            belief *= self._rivalry.belief(lead)
-            offset = (lead > CERTAIN) & (blocks.stream == 0)
-            fit.level[offset] = 2
-            fit.misfit[offset] = np.maximum(fit.misfit[offset], _OFFSET_MISFIT)
+            believed = self._rivalry.belief(lead, estimate, reference[blocks.stream])
+            belief, contested = belief * believed, believed < 0.5
+            certain = (lead > CERTAIN) & (blocks.stream == 0)
+            fit.level[certain] = 2
+            fit.misfit[certain] = np.maximum(fit.misfit[certain], _RIVAL_MISFIT)
         aims = stages.actuator.aim(
-            blocks, track, acting, fit, belief, reference, self._clarity, guard.blur
+            blocks, track, acting, fit, belief, reference, self._clarity, guard
         )
         low, high = self.interval(estimate, variance, blocks.stream)
         shifted = (verdicts.phase == SHIFTED) & acting
@@ -114,6 +118,7 @@ class Evidence:
             aims,
             shifted=shifted,
             unclear=unclear,
+            contested=contested,
             reliable=~aims.drifted
             & ~(acting & (aims.trust < LEAST_TRUST))
             & (not baseline.too_weak),

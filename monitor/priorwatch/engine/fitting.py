@@ -14,13 +14,13 @@ from priorwatch.engine.events import Coded, Events, Scale
 from priorwatch.engine.inputs import probabilities
 from priorwatch.engine.keys import DEFAULT_MODEL, rows_by_model
 from priorwatch.engine.profiling import assumed_profile, profile, segment_tilts
-from priorwatch.engine.quality import balanced_clarity, describe, refuse_backwards, thin_classes
+from priorwatch.engine.quality import describe, refuse_backwards, thin_classes
 from priorwatch.errors import InputError
 from priorwatch.stats.calibration import Calibration, Link
 from priorwatch.stats.calibration_fit import fit_calibration
 from priorwatch.stats.cells import Cells
 from priorwatch.stats.em import estimate_prior
-from priorwatch.stats.intervals import GRID, clarity_table
+from priorwatch.stats.intervals import EVEN, GRID, clarity_table
 from priorwatch.stats.sample import Sample, subsample
 
 TOLERANCE = 0.02
@@ -105,7 +105,7 @@ def _fit(
         profiles = profile(calibrated, labels, streams, cells, tilt)
         sample = _sample(calibrated, labels, fields)
         clarity = clarity_table(sample.calibrated, sample.weights)
-        too_weak = balanced_clarity(sample) < _LEAST_CLARITY
+        too_weak = bool(profiles.prior[0] @ clarity[:, EVEN] < _LEAST_CLARITY)
     else:
         cells = Cells.around(trained)
         profiles = assumed_profile(trained, cells)

@@ -7,6 +7,7 @@ import numpy as np
 from priorwatch.arrays import Floats
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.kernel import BLOCK
+from priorwatch.engine.rival import leeway
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.stats.intervals import clarity_at
 from priorwatch.stats.wilks import guard_width, score_slack
@@ -38,6 +39,8 @@ class Guard(NamedTuple):
     """``(streams, K)``: how far each mean score may stray."""
     blur: Floats
     """``(streams, K)``: how far calibration and reference error typically move the estimate."""
+    leeway: Floats
+    """``(K,)``: see :func:`priorwatch.engine.rival.leeway`."""
     joint_worth: float
     min_change: float
 
@@ -84,6 +87,7 @@ def build_guard(
         material=np.tile(np.arange(SIZES) >= (settings.min_change > 0), 2).astype(np.float64),
         slack=score_slack(profiles.softness, profiles.error, tolerance, width),
         blur=score_slack(profiles.softness, profiles.error, tolerance, 1.0) / clarity,
+        leeway=leeway(baseline),
         joint_worth=joint * BLOCK / budget,
         min_change=float(settings.min_change),
     )

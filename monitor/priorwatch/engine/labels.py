@@ -6,11 +6,12 @@ import numpy as np
 from msgspec import Struct
 
 from priorwatch.arrays import Floats
+from priorwatch.engine.audit import RANDOM, SELECTIVE
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.incidents import Incidents, Point, Topic
 from priorwatch.engine.performance import LossHistory, LossWatch
-from priorwatch.engine.recalibration import RANDOM, SELECTIVE, Arrivals, Recalibrator, Steering
+from priorwatch.engine.steering import Arrivals, Helm, Steering
 from priorwatch.engine.summary import Labelled
 
 PERFORMANCE = Topic("performance")
@@ -19,7 +20,7 @@ PERFORMANCE = Topic("performance")
 class LabelState(Struct):
     """What is stored of a model's labels."""
 
-    recalibrator: Recalibrator
+    helm: Helm
     losses: LossHistory
     waiting: list[Labelled] = []
 
@@ -29,7 +30,7 @@ class Labels:
 
     def __init__(self, baseline: Baseline, horizon: int, stored: LabelState | None) -> None:
         self._baseline, self._horizon = baseline, horizon
-        self.state = stored or LabelState(Recalibrator.at(baseline), LossHistory())
+        self.state = stored or LabelState(Helm.at(baseline), LossHistory())
         self._expected_loss = float(baseline.profiles.softness[0].sum())
         self._watch = LossWatch(self._expected_loss, self.state.losses)
 
@@ -45,7 +46,7 @@ class Labels:
     ) -> Steering:
         """Adjust each block's aim by the labels due by then, and watch their loss."""
         due = self._due(blocks)
-        steering = self.state.recalibrator.steer(blocks, estimates, aims, self._baseline, due)
+        steering = self.state.helm.steer(blocks, estimates, aims, self._baseline, due)
         used = ~np.isnan(steering.excess) & (steering.kind[due.block] >= SELECTIVE)
         block = due.block[used]
         random = steering.kind[block] == RANDOM

@@ -7,7 +7,6 @@ from priorwatch.engine.classes import Classes
 from priorwatch.errors import InputError
 from priorwatch.metrics import ProbabilityLoss
 from priorwatch.stats.calibration import Calibration
-from priorwatch.stats.sample import Sample
 
 _FEW_ROWS = 10
 
@@ -41,17 +40,6 @@ def thin_classes(labels: Ints, classes: Classes) -> list[str]:
                 "only a very large shift in those will show, and the other classes are monitored"
             )
     return warnings
-
-
-def balanced_clarity(sample: Sample) -> float:
-    """R2 if the classes in the sample were equally common: skill, apart from the base rate."""
-    scores = sample.calibrated[:, np.unique(sample.labels)]
-    ratios = scores / (sample.weights @ scores + 1e-300)
-    totals = ratios.sum(axis=1) + 1e-300
-    purity = np.average(
-        ((ratios / totals[:, None]) ** 2).sum(axis=1), weights=sample.weights * totals
-    )
-    return float((purity * scores.shape[1] - 1) / max(scores.shape[1] - 1, 1))
 
 
 def describe(

@@ -1,8 +1,9 @@
-"""A new prior, or an offset on every score?
+"""A new prior, or a drift in the inputs?
 
-Where two classes overlap heavily, a drift in the inputs that moves all logits alike looks much like
-a change of prior, and slips past the misfit test. Here the two explanations are weighed against
-each other, which takes far fewer rows. The weaker the model, the less is assumed for the prior.
+Where two classes overlap heavily, a drift in the inputs looks much like a change of prior, and
+slips past the misfit test. It moves every logit alike, or it tilts the traffic toward one end of
+the scores, which stay calibrated. Here the better of those two is weighed against a new prior,
+which takes far fewer rows. The weaker the model, the less is assumed for the prior.
 """
 
 from typing import NamedTuple
@@ -13,58 +14,92 @@ from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.kernel import kernel
-from priorwatch.engine.quality import balanced_clarity
-from priorwatch.stats.correction import logit, two_columns
-from priorwatch.stats.intervals import GRID
+from priorwatch.stats.correction import logit, normalise, two_columns
+from priorwatch.stats.intervals import EVEN, GRID
 
-_EVEN, _CLEAR = 0.3, 0.6
+_LEVEL, _CLEAR = 0.3, 0.6
 """R2 at equal priors: where both explanations start even, and from where no rival is needed."""
 _ASSUMED = 4.0
 """Nats assumed for a change of prior, halfway between the two."""
+_USUAL_SHIFT = 1.5
+"""Logits beyond which a change of prior grows less likely, as a normal tail does."""
 CERTAIN = 12.0
-"""Nats for the offset that make it other drift."""
+"""Nats for the drift that make it other drift."""
 _LIKELY, _LASTING = 4.0, 4000
-"""Fewer nats do too, if they hold for this many rows; then it lasts while the offset leads."""
+"""Fewer nats do too, if they hold for this many rows; then it lasts while the drift leads."""
 _OFFSETS = np.linspace(-4, 4, 129)
+_LOGITS = np.linspace(-12, 12, 241)
 _HALF_LIVES = np.array([1000.0, 4000.0])
 _STRIDE = 128
+_FAINT, _PLAIN = 0.05, 0.35
+"""Among many classes: the R2 below which a class is left alone, and from which it is followed."""
+
+
+def leeway(baseline: Baseline) -> Floats:
+    """The share of each class's shift, in logits, that may be applied without a rival to check it.
+
+    With three or more classes the cells cannot tell the explanations apart, so a class that the
+    scores barely reveal is corrected only in part.
+    """
+    if len(baseline.classes) == 2:
+        return np.ones(2)
+    return np.clip((baseline.clarity[:, EVEN] - _FAINT) / (_PLAIN - _FAINT), 0, 1)
+
+
+def _offset_shares(baseline: Baseline) -> Floats:
+    """The cell shares with each offset added to every logit."""
+    scores, weights = baseline.sample.calibrated[:, 1], baseline.sample.weights
+    order = np.argsort(scores)
+    below = np.append(0, weights[order].cumsum()) / weights.sum()
+    edges = logit(baseline.cells.edges[0]) - _OFFSETS[:, None]
+    passed = below[np.searchsorted(logit(scores[order]), edges, "right")]
+    shares: Floats = np.maximum(np.diff(passed, prepend=0, append=1), 0)
+    return shares
+
+
+def _tilted_shares(baseline: Baseline) -> Floats:
+    """The cell shares with each row made commoner by a power of its odds."""
+    sample, table = baseline.sample, np.zeros((len(_LOGITS), len(baseline.cells)))
+    places = np.searchsorted(_LOGITS[:-1], logit(sample.calibrated[:, 1]))
+    np.add.at(table, (places, baseline.cells(sample.calibrated)), sample.weights)
+    return normalise(np.exp(np.outer(_OFFSETS / 3, _LOGITS)) @ table)
 
 
 class Rivalry(NamedTuple):
     """The square roots of the cell shares that each explanation can give."""
 
     mixtures: Floats
-    offsets: Floats
+    drifts: Floats
     counts: Floats
     head_start: float
 
     @classmethod
     def of(cls, baseline: Baseline) -> "Rivalry | None":
         """None if the model has more classes, or separates its two well."""
-        sample = baseline.sample
         if len(baseline.classes) > 2 or not baseline.rows:
             return None
-        if (clarity := balanced_clarity(sample)) > _CLEAR:
+        if (clarity := float(baseline.clarity[1, EVEN])) > _CLEAR:
             return None
-        order = np.argsort(sample.calibrated[:, 1])
-        below = np.append(0, sample.weights[order].cumsum()) / sample.weights.sum()
-        edges = logit(baseline.cells.edges[0]) - _OFFSETS[:, None]
-        passed = below[np.searchsorted(logit(sample.calibrated[order, 1]), edges, "right")]
         return cls(
             np.sqrt(two_columns(GRID) @ baseline.profiles.cells[0].T).copy(order="C"),
-            np.sqrt(np.maximum(np.diff(passed, prepend=0, append=1), 0)),
+            np.sqrt([_offset_shares(baseline), _tilted_shares(baseline)]),
             baseline.profiles.counts[0],
-            2 * _ASSUMED * (clarity - _EVEN) / (_CLEAR - _EVEN),
+            2 * _ASSUMED * (clarity - _LEVEL) / (_CLEAR - _LEVEL),
         )
 
     def weigh(self, observed: Floats, estimate: Floats) -> float:
-        """Nats for the offset, given one set of cell counts."""
+        """Nats for the drift, given one set of cell counts."""
         rows = float(observed.sum())
         return _lead(self, np.sqrt(observed / rows), rows, estimate)
 
-    def belief(self, lead: Floats) -> Floats:
-        """The share of a correction to apply, given the nats for the offset."""
-        belief: Floats = 1.03 / (1 + np.exp(np.minimum(lead - self.head_start, 50)))
+    def belief(self, lead: Floats, estimate: Floats, reference: Floats) -> Floats:
+        """The share of a correction to apply, given the nats for the drift and ``(..., 2)`` priors.
+
+        A weak model reads a modest drift as a vast change of prior, and those are rare.
+        """
+        size = np.abs(logit(estimate[..., 1]) - logit(reference[..., 1]))
+        odds = lead + np.maximum(size - _USUAL_SHIFT, 0) ** 2 / 2 - self.head_start
+        belief: Floats = 1.03 / (1 + np.exp(np.minimum(odds, 50)))
         return np.minimum(belief, 1)
 
 
@@ -81,7 +116,7 @@ class Rival(NamedTuple):
         return cls(np.zeros((len(_HALF_LIVES), len(baseline.cells))), np.zeros(3))
 
     def follow(self, blocks: Blocks, estimates: Floats, acting: Bools, rivalry: Rivalry) -> Floats:
-        """Nats for the offset after each block. A segment's block has its model's."""
+        """Nats for the drift after each block. A segment's block has its model's."""
         leads = np.empty(len(acting))
         _follow(self, blocks, estimates, acting, rivalry, np.empty(self.counts.shape[1]), leads)
         return leads
@@ -114,7 +149,8 @@ def _lead(rivalry: Rivalry, roots: Floats, rows: float, estimate: Floats) -> flo
     noise = 1 / rows
     for k in range(2):
         noise += estimate[k] ** 2 / (rivalry.counts[k] + 1)
-    return 2 * (_nearest(rivalry.mixtures, roots) - _nearest(rivalry.offsets, roots)) / noise
+    drift = min(_nearest(rivalry.drifts[0], roots), _nearest(rivalry.drifts[1], roots))
+    return 2 * (_nearest(rivalry.mixtures, roots) - drift) / noise
 
 
 @kernel

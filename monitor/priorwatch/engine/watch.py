@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from priorwatch.arrays import Bools, Ints
 from priorwatch.engine.alarms import Alarms, Episode, Reading
+from priorwatch.engine.audit import RANDOM
 from priorwatch.engine.blocks import MICROSECOND, Blocks
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.evidence import Evidence, Findings, Stages
@@ -17,7 +18,6 @@ from priorwatch.engine.intake import SILENCE, Intake, fire_silence
 from priorwatch.engine.labels import Labels, LabelState
 from priorwatch.engine.limits import capacity_window
 from priorwatch.engine.outlook import Outlook
-from priorwatch.engine.recalibration import RANDOM
 from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
 from priorwatch.engine.rules import Rule, RuleTable
 from priorwatch.engine.schedule import Schedule
@@ -187,6 +187,7 @@ class Watch:
                 shifted=bool(found.shifted[block]),
                 drifted=bool(found.aims.drifted[block]),
                 withheld=bool(withheld[block]),
+                contested=bool(found.contested[block]),
                 strict=float(found.levels.strict[block]),
                 news=int(found.verdicts.news[block]),
                 estimate=found.estimate[block],
@@ -209,7 +210,7 @@ class Watch:
             rejected=self.intake.rejected,
             cross_check=baseline.cross_check(stages.tracker.decided[0]),
             expected=self._latest.expected,
-            labels=self._labels.state.recalibrator.report(baseline) if self._labels else {},
+            labels=self._labels.state.helm.report(baseline) if self._labels else {},
         )
         return [whole, *segments]
 

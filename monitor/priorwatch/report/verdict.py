@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from priorwatch.report.stakes import stakes
 from priorwatch.report.stream import CLEAR, Record, Stream, is_notice
-from priorwatch.words import capital, clip, count, listing, percent, place, threshold
+from priorwatch.words import CONTESTED, capital, clip, count, listing, percent, place, threshold
 
 Tone = Literal["good", "shift", "bad", "quiet"]
 
@@ -91,6 +91,15 @@ def judge(stream: Stream, *, name_model: bool = False) -> Verdict:
 def interval(record: Record, name: str) -> str:
     """The ends of a class's interval, in percent."""
     return f"{percent(record['low'][name])[:-1]} to {percent(record['high'][name])[:-1]}"
+
+
+def _held_back(status: Record) -> bool:
+    """Whether the applied prior is nearer to the reference than to the estimate."""
+    near, far = (
+        sum(abs(share - status[key][name]) for name, share in status["policy"]["applied"].items())
+        for key in ("reference", "estimate")
+    )
+    return bool(near < far)
 
 
 def onset(alert: Record) -> str:
@@ -200,6 +209,9 @@ def _adjust(stream: Stream) -> str:
             "Do not act on this yet: by the labels the correction cost more than doing nothing, so "
             "it may be no prior shift. Let late labels steer it, or fit a new baseline."
         )
+    alert = subject(stream)
+    if alert and alert["details"].get("contested") and _held_back(stream.status):
+        return f"{capital(CONTESTED)}. Check the inputs, and send late labels to settle it."
     advice = "Act on the corrected decisions"
     if old != new:
         advice += f", or move your threshold on the raw score from {old} to {new}"

@@ -9,6 +9,8 @@ _Z = 1.96
 _POSITIONS = np.linspace(0, 1, 65)
 GRID = np.where(_POSITIONS < 0.5, 2 * _POSITIONS**2, 1 - 2 * (1 - _POSITIONS) ** 2)
 """The priors at which clarity is tabulated: evenly spaced in the root of the smaller share."""
+EVEN = len(GRID) // 2
+"""The place of one half, where R2 measures skill apart from the base rate."""
 
 
 def clarity_table(scores: Floats, weights: Floats) -> Floats:

@@ -1,0 +1,155 @@
+"""Walking the blocks in order, so that each label steers only what comes after it is due."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.audit import (
+    FEW,
+    LEAST_RARE,
+    ONE_SIDED,
+    RANDOM,
+    SELECTIVE,
+    Audit,
+    sample_kind,
+    tally,
+)
+from priorwatch.engine.baseline import Baseline
+from priorwatch.engine.blocks import Blocks
+from priorwatch.engine.hindsight import Hindsight, count_rows, look_up, remember
+from priorwatch.engine.kernel import kernel
+from priorwatch.engine.recalibration import (
+    ADJUSTMENTS,
+    FAST,
+    FULL,
+    GUARDED,
+    SLOW,
+    Recalibration,
+    blend,
+    forget,
+    learn,
+    room_for,
+    settle,
+)
+
+_MEMORY = 2000.0
+"""The audit's half-life in labels, or more for a rare class. Stacking remembers twice as long."""
+_LABELLED, _TOO_LATE, _KIND = range(3)
+
+
+class Arrivals(NamedTuple):
+    """Labelled rows, in the order of the blocks after which they are due."""
+
+    logs: Floats
+    """``log(calibrated / reference prior)``"""
+    cells: Ints
+    labels: Ints
+    row: Ints
+    ts: Ints
+    block: Ints
+
+
+class Steering(NamedTuple):
+    """What labels make of each block's aim."""
+
+    prior: Floats
+    power: Floats
+    kind: Ints
+    """Whether labels so far are a ``RANDOM`` sample of the rows, or why not."""
+    excess: Floats
+    """For each label, the squared error beyond what the guarded correction expected."""
+
+
+class Helm(NamedTuple):
+    """All that one model's labels have taught."""
+
+    recalibration: Recalibration
+    past: Hindsight
+    audit: Audit
+    counters: Ints
+
+    @classmethod
+    def at(cls, baseline: Baseline) -> "Helm":
+        """Before any label."""
+        classes, cells = len(baseline.classes), len(baseline.cells)
+        return cls(
+            Recalibration.at(classes),
+            Hindsight.at(classes, cells),
+            Audit(np.zeros((2, cells)), np.zeros((2, classes))),
+            np.array([0, 0, FEW]),
+        )
+
+    def steer(
+        self, blocks: Blocks, estimates: Floats, aims: Floats, baseline: Baseline, new: Arrivals
+    ) -> Steering:
+        """Learn from the labels as they fall due, and adjust the aim after each block."""
+        reference, joint = baseline.profiles.prior, baseline.profiles.cells[0] * baseline.prior
+        rarity = 1 - joint[:, baseline.prior.argmax()] / (joint.sum(axis=1) + 1e-300)
+        size, classes = aims.shape
+        out = Steering(aims.copy(), np.ones(size), np.empty(size, np.int64), np.empty(len(new.row)))
+        offered = np.zeros((size, len(ADJUSTMENTS), classes + 1))
+        offered[:, FULL, :-1] = np.log(estimates / reference[blocks.stream])
+        offered[:, GUARDED, :-1] = np.log(aims / reference[blocks.stream])
+        _steer(self, blocks, offered, reference, rarity, new, room_for(classes), out)
+        return out
+
+    def report(self, baseline: Baseline) -> dict[str, object]:
+        """What the labels say, for a status."""
+        kind = int(self.counters[_KIND])
+        report: dict[str, object] = {
+            "labelled": int(self.counters[_LABELLED]),
+            "too_late": int(self.counters[_TOO_LATE]),
+            "sample": ("few", "selective", "selective", "few", "random")[kind],
+        }
+        if kind == RANDOM:
+            seen, estimated = self.audit.classes / self.audit.classes[0].sum()
+            report |= {
+                "prior": baseline.named(seen),
+                "estimate_then": baseline.named(estimated),
+                "weights": dict(zip(ADJUSTMENTS, self.recalibration.shares.tolist(), strict=False)),
+            }
+        return report
+
+
+@kernel
+def _steer(
+    helm: Helm,
+    blocks: Blocks,
+    offered: Floats,
+    reference: Floats,
+    rarity: Floats,
+    new: Arrivals,
+    work: Floats,
+    out: Steering,
+) -> None:
+    state, past, audit, counters = helm
+    whole, i, rare = reference[0], 0, 1.0
+    for k in range(len(whole)):
+        rare = min(rare, 1 - whole[k])
+    keep = 1 - np.log(2.0) / max(_MEMORY, 2 * LEAST_RARE / rare)
+    for b in range(len(blocks.stream)):
+        s, now, first = blocks.stream[b], offered[b], i
+        if s == 0:
+            count_rows(past, blocks, b)
+        while i < len(new.block) and new.block[i] == b:
+            slot, label = look_up(past, new.row[i], new.ts[i], blocks.row[b]), new.labels[i]
+            counters[_LABELLED if slot >= 0 else _TOO_LATE] += 1
+            out.excess[i] = np.nan
+            if slot >= 0:
+                then = past.adjustments[slot]
+                out.excess[i] = learn(state, new.logs[i], label, then, whole, np.sqrt(keep), work)
+                tally(audit, new.cells[i], label, past.cells[slot], then[FULL], whole, keep)
+            i += 1
+        if i > first:
+            counters[_KIND] = sample_kind(audit, whole, rarity, rare, counters[_KIND])
+            if ONE_SIDED <= counters[_KIND] <= SELECTIVE:
+                forget(state)
+            settle(state)
+        for k in range(len(whole) + 1):
+            now[SLOW, k], now[FAST, k] = state.fits[0, k], state.fits[1, k]
+        out.kind[b] = counters[_KIND]
+        if counters[_KIND] == RANDOM:
+            out.power[b] = blend(state.shares, now, reference[s], work, out.prior[b])
+        if s == 0:
+            remember(past, now, blocks.row[b], blocks.clock[b])
