@@ -1,6 +1,12 @@
 """Real streams: harm without labels, gain with late ones, and gain once made pure label shift."""
 
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -20,48 +26,68 @@ from benchmarks.drift.common import (
 from tests.support.streams import catalog, opened, run
 
 
-def _ratios(options, late):
+def grade(baseline, stream, late):
+    """Cost and log loss over `calibrated`'s, for priorwatch and plain online EM; incidents."""
+    costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
+    delay = {"delay": min(len(stream) // 30, 2000)} if late else {}
+    result = run(catalog(baseline, costs, labels=delay), stream)
+    plain = corrected_by(result, baseline, estimates_by_row(result, baseline))
+    before, ours, theirs = (
+        np.array([cost(costs, scores, labels), log_loss(scores, labels)])
+        for scores in (result.calibrated, result.corrected, plain)
+    )
+    return ours / before, theirs / before, Counter(alert.kind for alert in opened(result))
+
+
+def _ratios(data, names, late):
     ratios = {}
-    for name in STREAMS:
-        baseline, stream = (
-            fit(read(options.data, name, "reference")),
-            read(options.data, name, "stream"),
-        )
-        costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
-        delay = {"delay": min(len(stream) // 30, 2000)} if late else {}
-        result = run(catalog(baseline, costs, labels=delay), stream)
-        plain = corrected_by(result, baseline, estimates_by_row(result, baseline))
-        before = np.array(
-            [cost(costs, result.calibrated, labels), log_loss(result.calibrated, labels)]
-        )
-        ours, theirs = (
-            np.array([cost(costs, s, labels), log_loss(s, labels)]) / before
-            for s in (result.corrected, plain)
-        )
-        ratios[name] = ours
-        kinds = [alert.kind for alert in opened(result)]
+    for name in names:
+        baseline, stream = fit(read(data, name, "reference")), read(data, name, "stream")
+        ours, theirs, incidents = grade(baseline, stream, late)
+        ratios[name] = ours, theirs
         print(
             f"  {name}: cost, log loss {ours.round(3)}; plain online EM {theirs.round(2)}; "
-            f"incidents { {kind: kinds.count(kind) for kind in sorted(set(kinds))} }"
+            f"incidents {dict(incidents)}"
         )
     return ratios
 
 
 def harm(options):
-    worst = np.max(list(_ratios(options, late=False).values()))
+    worst = np.max([ours for ours, _ in _ratios(options.data, STREAMS, late=False).values()])
     verdict(
         "Real streams, no labels: worst cost or log loss", f"{worst:.3f}", "1.02", worst <= 1.02
     )
 
 
 def late_labels(options):
-    ratios = _ratios(options, late=True)
+    ratios = {name: both[0] for name, both in _ratios(options.data, STREAMS, late=True).items()}
     worst, mean = (
         np.max(list(ratios.values())),
         geometric_mean([ratios[n][0] for n in BINARY_STREAMS]),
     )
     verdict("With late labels: worst cost or log loss", f"{worst:.3f}", "1.02", worst <= 1.02)
     verdict("With late labels: geometric mean cost", f"{mean:.3f}", "0.87", mean <= 0.87)
+
+
+def unseen(options):
+    """Streams that played no part in choosing the method or its constants."""
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(__file__).with_name("unseen_streams.py")
+        subprocess.run([options.peers or sys.executable, script, folder], check=True)
+        names = sorted(os.listdir(folder))
+        alone, helped = (
+            np.array(list(_ratios(Path(folder), names, late).values())) for late in (False, True)
+        )
+    for who, ratios in (
+        ("plain online EM", alone[:, 1]),
+        ("no labels", alone[:, 0]),
+        ("late labels", helped[:, 0]),
+    ):
+        means, over = np.exp(np.log(ratios).mean(axis=0)), (ratios.max(axis=1) > 1.02).sum()
+        figure = (
+            f"{means.round(3)}, worst {ratios.max(axis=0).round(3)}; {over} of {len(ratios)} over"
+        )
+        verdict(f"Unseen streams, {who}: cost, log loss", figure, "1.02", not over)
 
 
 def _shuffled(reference, stream, rng):

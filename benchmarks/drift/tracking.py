@@ -101,7 +101,7 @@ def intervals(options):
         (TEN, moving(TEN, _TILT, [1])[0], 2.5),
     )
     for rows in (1000, 10_000, 100_000, 1_000_000):
-        covered = {"estimate": [], "timeline": []}
+        covered = {"estimate": [], "timeline": [], "timeline after a step": []}
         repeats = options.repeats * (2 if rows < 1_000_000 else 1)
         for index in range(repeats * len(cases)):
             old, new, separation = cases[index % len(cases)]
@@ -114,17 +114,13 @@ def intervals(options):
             estimator.add(events(scores[2000:]))
             ends = {
                 "estimate": estimator.finish()[0],
-                "timeline": run(catalog(baseline), events(scores)).status[0],
+                "timeline": run(catalog(baseline), events(scores[2000:])).status[0],
+                "timeline after a step": run(catalog(baseline), events(scores)).status[0],
             }
             truth = two_columns([new])[0] if np.ndim(new) == 0 else new
             for name, end in ends.items():
                 low, high = (np.array(list(bound.values())) for bound in (end.low, end.high))
                 covered[name].append(((low <= truth) & (truth <= high)).mean())
-        shares = [np.mean(values) for values in covered.values()]
-        figure = f"{shares[0]:.1%} and {shares[1]:.1%}"
-        verdict(
-            f"Coverage of `estimate` and the timeline, {rows:,} rows",
-            figure,
-            "93%",
-            min(shares) >= 0.93,
-        )
+        for name, values in covered.items():
+            share = np.mean(values)
+            verdict(f"Coverage, {rows:,} rows: {name}", f"{share:.1%}", "93%", share >= 0.93)

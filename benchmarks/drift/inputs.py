@@ -1,0 +1,43 @@
+"""Harm when the inputs move but the model stays right: the best correction is none."""
+
+from itertools import product
+
+import numpy as np
+from scipy.special import expit
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.drift.common import fit
+from benchmarks.drift.real import grade
+from tests.support.streams import events
+
+MODELS = {
+    "logistic": LogisticRegression(),
+    "forest": RandomForestClassifier(50, min_samples_leaf=3, random_state=0),
+}
+MOVES = ((0.2, 1), (0.5, 1), (1, 1), (-0.5, 1), (0, 1.5))
+"""The first input's new mean and standard deviation."""
+
+
+def moved_inputs(options):
+    for name, model in MODELS.items():
+        rng, ratios = np.random.default_rng(options.seed), []
+        for bias, strength, size in product((-1.5, -3.5), (1, 1.5, 2.2, 3), (3000, 30_000)):
+
+            def draw(rows, mean=0, spread=1, bias=bias, strength=strength, rng=rng):
+                inputs = rng.normal([mean, 0, 0, 0, 0], [spread, 1, 1, 1, 1], (rows, 5))
+                logits = strength * inputs @ [0.8, 0.5, 0.33, 0, 0] + bias * (1 + strength / 4)
+                return inputs, (rng.random(rows) < expit(logits)).astype(int)
+
+            model.fit(*draw(6000))
+            reference, *streams = (
+                events(model.predict_proba(inputs)[:, 1], labels)
+                for inputs, labels in [draw(size), *(draw(30_000, *move) for move in MOVES)]
+            )
+            baseline = fit(reference)
+            ratios += [grade(baseline, stream, late=False)[:2] for stream in streams]
+        for who, costs in zip(("priorwatch", "plain EM"), np.array(ratios)[..., 0].T, strict=True):
+            print(
+                f"  {name}, {who}: cost {costs.mean():.3f} on average and {costs.max():.2f} at "
+                f"worst; {(costs > 1.02).sum()} of {len(costs)} over 1.02"
+            )
