@@ -1,3 +1,6 @@
+from functools import reduce
+from operator import add
+
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -16,6 +19,7 @@ from priorwatch.stats import (
     two_columns,
     wilks_test,
 )
+from priorwatch.stats.correction import row_totals
 
 
 def calibrated(trained, live, rows, separation=2.0, seed=0, bias=0.0):
@@ -33,6 +37,14 @@ def test_correction_is_bayes_rule_under_the_new_prior():
         return likelihood * prior / (likelihood @ prior)[:, None]
 
     assert correct_posterior(bayes(old), old, new) == pytest.approx(bayes(new))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("rows", [1, 99, 100, 500])
+def test_a_rows_total_is_its_plain_running_sum_in_any_batch(rows, order):
+    values = np.asarray(np.random.default_rng(0).random((rows, 300)), order=order)
+
+    assert row_totals(values).tolist() == [reduce(add, row) for row in values.tolist()]
 
 
 def test_correction_keeps_a_certain_row_whose_class_has_vanished():

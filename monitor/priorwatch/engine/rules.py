@@ -84,8 +84,8 @@ def in_force(streams: Ints, rows: Ints, policy_streams: Ints, policy_rows: Ints)
     ``rows`` ascend, the policies are in the order of issue, and each stream has one to begin with.
     """
     if not policy_streams.any():
-        starts = np.searchsorted(rows, policy_rows[1:])
-        return np.repeat(np.arange(len(policy_rows)), np.diff(starts, prepend=0, append=len(rows)))
+        edges = np.concatenate([[0], rows.searchsorted(policy_rows[1:]), [len(rows)]])
+        return np.arange(len(policy_rows)).repeat(edges[1:] - edges[:-1])
     keys = policy_streams << 48 | policy_rows
     order = np.argsort(keys, kind="stable")
     return order[np.searchsorted(keys[order], streams << 48 | rows, "right") - 1]

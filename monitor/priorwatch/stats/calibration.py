@@ -64,7 +64,8 @@ class Calibration:
         if len(self.bias) > 2:
             logits += self.bias
             return softmax(logits)
-        odds = np.exp((logits[:, 0] + (self.bias[1] - self.bias[0])).clip(-60, 60))
+        odds = logits[:, 0] + (self.bias[1] - self.bias[0])
+        np.exp(np.minimum(np.maximum(odds, -60, out=odds), 60, out=odds), out=odds)
         shares = np.empty((2, len(odds)))
         np.divide(1, 1 + odds, out=shares[0])
         np.multiply(odds, shares[0], out=shares[1])

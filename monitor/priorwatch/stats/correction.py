@@ -16,7 +16,7 @@ def two_columns(positive: ArrayLike) -> Floats:
     array([[0.75, 0.25]])
     """
     share = np.asarray(positive, np.float64)
-    return np.stack([1 - share, share]).T
+    return np.array([1 - share, share]).T
 
 
 def row_totals(values: Floats) -> Floats:
