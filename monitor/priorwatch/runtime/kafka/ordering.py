@@ -14,7 +14,7 @@ import numpy as np
 
 from priorwatch.arrays import Ints
 from priorwatch.engine.events import NO_TIME
-from priorwatch.engine.summary import Summary
+from priorwatch.engine.summary import NO_MODEL, Summary
 from priorwatch.runtime.kafka.wire import Mark, Report
 
 MAX_HELD_BYTES = 64 << 20
@@ -131,7 +131,8 @@ class Sequencer:
                 self._moved = now
             excess -= held.size
         self._held = [each for each in self._held if each.summaries]
-        return [Summary.merge(parts) for parts in by_model.values()]
+        # Unknown models go last, since their incident is timed by the rows that came before.
+        return [Summary.merge(by_model[model]) for model in sorted(by_model, key=NO_MODEL.__eq__)]
 
     @property
     def held(self) -> dict[int, int]:
