@@ -3,7 +3,8 @@
 import threading
 import time
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,11 +42,12 @@ class Worker:
     layout: Layout
     services: Services
     setup: Setup
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
     scoring: bool = False
     """Whether it is a member of the scorers' group."""
     turned: dict[int, float] = field(default_factory=dict)
     """When each role last asked ``running``."""
+    _unsettled: dict[str, str | None] = field(default_factory=dict)
+    """Each role's transactional id, unless it ended in good order."""
 
     @property
     def exactly_once(self) -> bool:
@@ -56,7 +58,19 @@ class Worker:
         self.turned[threading.get_ident()] = time.monotonic()
         return not self.services.stopping.is_set()
 
-    def producer(self, role: str) -> closing[Producer]:
-        """A role keeps its transactional id, so a new producer aborts what the last left open."""
-        name = f"{self.names.group}.{role}.{self.id}" if self.exactly_once else None
-        return closing(self.cluster.producer(name, self.layout.max_bytes))
+    @contextmanager
+    def producer(self, role: str) -> Iterator[Producer]:
+        """A producer with a transactional id of its own, once the role's last one is fenced.
+
+        Fencing aborts what a failure left open. The id is not used again: if the broker has lost
+        the marker of that abort, the id's next commit would publish the aborted messages too.
+        """
+        name, max_bytes = None, self.layout.max_bytes
+        if self.exactly_once:
+            if role in self._unsettled:
+                self.cluster.producer(self._unsettled[role], max_bytes).close()
+            name = f"{self.names.group}.{role}.{uuid.uuid4().hex}"
+        with closing(self.cluster.producer(name, max_bytes)) as producer:
+            self._unsettled[role] = name
+            yield producer
+            del self._unsettled[role]
