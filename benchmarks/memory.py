@@ -1,7 +1,7 @@
 """The Kafka daemon's memory over a long run: ``python -m benchmarks.memory``. Linux only.
 
-The base rate keeps swinging between 2% and 6%, the only hook always fails, and halfway through
-the broker is away for a minute while there is a backlog.
+The base rate keeps swinging between 2% and 6%, the only hook always fails, and the broker is
+killed at even intervals while there is a backlog: by default once, halfway, for a minute.
 """
 
 import argparse
@@ -33,11 +33,14 @@ def megabytes(worker, field="VmRSS"):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=20_000_000)
+    parser.add_argument("--round", type=int, default=ROUND, help="events in each backlog")
+    parser.add_argument("--outages", type=int, default=1, help="fewer than the rounds")
     parser.add_argument("--outage", type=int, default=60, metavar="SECONDS")
     parser.add_argument("--client", default="confluent", choices=["confluent", "kafka-python"])
     args = parser.parse_args()
-    events = list(predictions(scores_for(np.repeat([PRIOR, 0.06], ROUND // 2))[0], ts=False))
-    rounds = args.events // ROUND
+    rounds, size = args.events // args.round, args.round // 2 * 2
+    events = list(predictions(scores_for(np.repeat([PRIOR, 0.06], size // 2))[0], ts=False))
+    struck = {rounds * n // (args.outages + 1) + 1 for n in range(1, args.outages + 1)}
     print("| events | resident MB | peak MB |\n| --- | --- | --- |")
     with Broker(settings=SMALL_DISK) as broker, tempfile.TemporaryDirectory() as folder:
         baseline = write_baseline(Path(folder, "baseline.json"))
@@ -52,14 +55,14 @@ def main():
 
             for done in range(1, rounds + 1):
                 app.write(events)
-                if done == rounds // 2 + 1:
+                if done in struck:
                     broker.stop(kill=True)
                     time.sleep(args.outage)
                     show(f"after {args.outage} s without a broker")
                     broker.restart()
-                app.settle(done * ROUND, 300)
+                app.settle(done * size, 300)
                 if done % max(1, rounds // 10) == 0:
-                    show(f"{done * ROUND:,}")
+                    show(f"{done * size:,}")
             app.stop(worker)
 
 

@@ -181,6 +181,16 @@ class Broker:
             self._process.wait(START_SECONDS)
             self._process = None
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """Answer nothing for the length of a ``with`` block."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(self._process.pid, os.WUNTRACED)
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
     def wait(self):
         return self._process.wait()
 

@@ -1,5 +1,6 @@
 """Writing and committing with kafka-python."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -99,3 +100,10 @@ class PureProducer(Producer):
             # close() flushes first, and if that fails it leaves its thread sending for ever.
             self._client._sender.force_close()
             self._client._closed = True
+        if self._transactional:
+            threading.Thread(target=self._release_callers, daemon=True).start()
+
+    def _release_callers(self) -> None:
+        """End the calls that ``within`` left behind, which would hold the client for ever."""
+        self._client._sender.join()
+        self._client._transaction_manager.authentication_failed(errors.Cancelled("closed"))

@@ -1,6 +1,8 @@
 """Runs each role in a thread, and starts it again after a fault."""
 
+import ctypes
 import gc
+import platform
 import threading
 import time
 from collections.abc import Callable
@@ -26,6 +28,7 @@ log = structlog.get_logger()
 STOP_SECONDS = 8.0
 """How long the roles get to finish. With the broker away they cannot, and need not."""
 _STUCK_SECONDS = 60.0
+_M_ARENA_MAX = -8
 
 
 def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool = False) -> None:
@@ -36,6 +39,9 @@ def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool 
     settings, names = config.kafka, Names(config.kafka)
     if config.labels.file is not None or config.labels.delay is not None:
         raise InputError("on Kafka, late labels come from a topic: set labels.topic")
+    if platform.libc_ver()[0] == "glibc":
+        # Each outage makes new clients, whose threads would each fill another heap of their own.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
     try:
         with closing(reach(settings)) as cluster:
             layout = prepare(cluster, settings, config.labels.topic)
