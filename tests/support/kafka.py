@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
@@ -71,11 +72,22 @@ class Topics:
     def records(self, topic):
         return [json.loads(message.value()) for message in self.stream(topic)]
 
+    def outsider(self, group):
+        """A consumer that acts for a group without joining it."""
+        return closing(Consumer(self.options | {"group.id": group, "enable.auto.commit": False}))
+
     def consumed(self, group, topic):
         """The sum of a group's committed offsets."""
-        consumer = Consumer(self.options | {"group.id": group, "enable.auto.commit": False})
-        try:
+        with self.outsider(group) as consumer:
             places = [TopicPartition(topic, each) for each in range(self.partitions(topic))]
             return sum(max(0, each.offset) for each in consumer.committed(places, 60))
-        finally:
-            consumer.close()
+
+    def members(self, group):
+        return len(self.admin.describe_consumer_groups([group])[group].result().members)
+
+    def set_offsets(self, group, topic, offsets):
+        """The group must have no members."""
+        with self.outsider(group) as consumer:
+            consumer.committed([TopicPartition(topic, 0)], 60)  # Waits for the coordinator.
+            places = [TopicPartition(topic, *each) for each in offsets.items()]
+            consumer.commit(offsets=places, asynchronous=False)

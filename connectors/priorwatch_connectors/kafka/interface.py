@@ -4,10 +4,13 @@ A method raises ``ConnectorError`` when the user must change something, and ``In
 trying again may work. Every wait is bounded.
 """
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
+
+from priorwatch_connectors.errors import ConnectorError
 
 Headers: TypeAlias = list[tuple[str, bytes | None]] | None
 
@@ -15,6 +18,7 @@ REQUEST_SECONDS = 10.0
 CLOSE_SECONDS = 2.0
 BATCH_OVERHEAD = 1024
 """Room for what Kafka wraps around a message, which counts against a topic's size limit."""
+RESET_ADVICE = "say where to go on with kafka-consumer-groups.sh --reset-offsets"
 
 
 class Interrupted(Exception):
@@ -74,6 +78,8 @@ class Assignment:
     membership: object = None
     """The group generation, taken when the term began. A client that has been expelled forgets
     its generation, and the broker does not fence a commit that names none."""
+    offsets: Mapping[int, int] = field(default_factory=dict)
+    """Where the term starts: the group's offsets, for the partitions that have one."""
 
 
 class Consumer(ABC):
@@ -82,35 +88,61 @@ class Consumer(ABC):
     topic: str
     assignment = Assignment()
 
-    _next: tuple[Assignment, dict[int, int]] | None = None
+    _next: dict[int, int]
+    """For each partition, the lowest offset that has not been handed out."""
+
+    def _begin(self, partitions: Sequence[int], membership: object = None) -> None:
+        """Start a term. The client must then be put at its offsets, and not look them up itself.
+
+        If librdkafka is reassigned while an open transaction holds a group's offsets, it takes the
+        broker's "not yet" for "none", and reads from the earliest offset.
+        """
+        found = {} if membership is None else {n: self.committed(n) for n in partitions}
+        self._next = {number: offset for number, offset in found.items() if offset is not None}
+        self.assignment = Assignment(partitions, membership, dict(self._next))
 
     def poll(self, seconds: float, limit: int = 10_000) -> list[Messages]:
         """Wait at most ``seconds`` for a message, and return it with others that are at hand.
 
-        What is returned belongs to ``assignment`` as it stands afterwards. A new assignment
-        starts from the group's committed offsets, or else from the earliest.
+        What is returned belongs to ``assignment`` as it stands afterwards, and never lies before
+        its offsets or before what was returned already. A partition with no offset is read from
+        the earliest. Starting an assignment can take longer, since it waits for ``committed``.
         """
         polled = self._poll(seconds, limit)
-        if self._next is None or self._next[0] is not self.assignment:
-            self._next = self.assignment, {}
-        expected = self._next[1]
         for messages in polled:
-            number = messages.partition
-            first = number not in expected
-            if first:
-                is_member = self.assignment.membership is not None
-                expected[number] = (self.committed(number) or 0) if is_member else 0
-            # A client that loses its place as a broker restarts silently goes back to the earliest
-            # offset. That is right only if a new assignment, too, finds the log shorter.
-            if messages.offsets[0] < expected[number]:
-                extent = self.extent(number) if first else None
-                if extent is None or extent[1] >= expected[number]:
-                    raise Interrupted(f"the client went back in {self.topic}, partition {number}")
-            expected[number] = messages.offsets[-1] + 1
+            number, first = messages.partition, messages.offsets[0]
+            expected = self._next.get(number, 0)
+            # Clients go to the earliest offset when theirs is out of range, at either end.
+            if first < expected:
+                self._refuse_if_cut_short(number)
+                raise Interrupted(f"the client went back in {self.topic}, partition {number}")
+            # A gap of one is a transaction's marker.
+            if first > expected + 1 and expected == self.assignment.offsets.get(number):
+                self._warn_if_expired(number, expected)
+            self._next[number] = messages.offsets[-1] + 1
         return polled
+
+    def _refuse_if_cut_short(self, partition: int) -> None:
+        offset = None if self.assignment.membership is None else self.committed(partition)
+        if offset is not None and offset > (end := self.bounds(partition)[1]):
+            raise ConnectorError(
+                f"{self.topic}, partition {partition}, was read up to offset {offset} but now ends "
+                f"at {end}, so it was made anew or has lost messages; {RESET_ADVICE}"
+            )
+
+    def _warn_if_expired(self, partition: int, offset: int) -> None:
+        if (earliest := self.bounds(partition)[0]) > offset:
+            logging.getLogger(__name__).warning(
+                f"Kafka deleted offsets {offset} to {earliest - 1} of {self.topic}, "
+                f"partition {partition}, before they were read"
+            )
 
     @abstractmethod
     def _poll(self, seconds: float, limit: int) -> list[Messages]: ...
+
+    @abstractmethod
+    def bounds(self, partition: int) -> tuple[int, int]:
+        """Ask the broker for the earliest offset, and the end of what is committed."""
 
     @abstractmethod
     def extent(self, partition: int) -> tuple[int, int] | None:
@@ -118,8 +150,11 @@ class Consumer(ABC):
 
     def lag(self, partition: int) -> int | None:
         """How many offsets are left to poll, those of open transactions included."""
-        extent = self.extent(partition)
-        return None if extent is None else max(0, extent[1] - extent[0])
+        if (extent := self.extent(partition)) is None:
+            return None
+        if extent[1] < self._next.get(partition, 0):
+            self._refuse_if_cut_short(partition)  # Before it grows back, and nothing shows.
+        return max(0, extent[1] - extent[0])
 
     @abstractmethod
     def pause(self, partitions: Set[int]) -> None:

@@ -1,16 +1,21 @@
 """What the daemon relies on, held against both clients on a real broker."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import confluent_kafka
 import pytest
+from confluent_kafka import TopicPartition
 
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Connection, Interrupted, connect
 from tests.support.kafka import Topics, until
 
 LIMIT = 100_000
+SESSION_SECONDS = 120
+"""So that no session or transaction ends unless a test ends it."""
 
 
 class Bench:
@@ -19,11 +24,12 @@ class Bench:
     def __init__(self, cluster, topics, topic, stack):
         self.cluster, self.topics, self._stack = cluster, topics, stack
         self.input, self.output = topic, f"{topic}.out"
+        self.group = f"{topic}.group"
         topics.create(self.input, 2)
         topics.create(self.output, 1)
 
     def consumer(self, topic=None, join=True):
-        made = self.cluster.consumer(topic or self.input, f"{self.input}.group", join=join)
+        made = self.cluster.consumer(topic or self.input, self.group, join=join)
         return self._stack.enter_context(closing(made))
 
     def producer(self, name=None):
@@ -37,7 +43,8 @@ class Bench:
 @pytest.fixture
 def bench(broker, client, topic):
     with ExitStack() as stack:
-        cluster = stack.enter_context(closing(connect(client, Connection(broker.address, 3))))
+        connection = Connection(broker.address, SESSION_SECONDS)
+        cluster = stack.enter_context(closing(connect(client, connection)))
         yield Bench(cluster, Topics(broker.address), topic, stack)
 
 
@@ -123,7 +130,7 @@ def test_an_open_transaction_is_lag_and_an_aborted_one_is_unseen(bench):
 
 def test_a_member_that_left_the_group_cannot_commit(bench):
     bench.topics.write(bench.input, [b"a"], partition=0)
-    stalled = bench.cluster.consumer(bench.input, f"{bench.input}.group")
+    stalled = bench.cluster.consumer(bench.input, bench.group)
     read_all(stalled)
     term = stalled.assignment
     stalled.close()
@@ -157,11 +164,81 @@ def test_a_client_that_goes_back_by_itself_is_stopped(bench, client):
     consumer = bench.consumer()
     read_all(consumer)
     if client == "confluent":
-        consumer.client.seek(confluent_kafka.TopicPartition(bench.input, 0, 0))
+        consumer.client.seek(TopicPartition(bench.input, 0, 0))
     else:
         consumer.client.seek_to_beginning()
     with pytest.raises(Interrupted, match="went back"):
         until(lambda: consumer.poll(0.05), pause=0)
+
+
+def test_a_rebalance_while_a_dead_members_transaction_is_open_repeats_nothing(bench):
+    """Left to itself, librdkafka reads both partitions from the earliest offset here."""
+    bench.topics.write(bench.input, [b"done", b"done", b"new", b"new"])
+    bench.topics.set_offsets(bench.group, bench.input, {0: 1, 1: 1})
+    options = {"transactional.id": bench.input, "transaction.timeout.ms": SESSION_SECONDS * 1000}
+    dead = confluent_kafka.Producer(bench.topics.options | options)
+    dead.init_transactions(60)
+    dead.begin_transaction()
+    with bench.topics.outsider(bench.group) as outsider:
+        held = [TopicPartition(bench.input, number, 2) for number in (0, 1)]
+        dead.send_offsets_to_transaction(held, outsider.consumer_group_metadata(), 60)
+    seen, faults = {}, []
+
+    def serve():
+        with closing(bench.cluster.consumer(bench.input, bench.group)) as member:
+
+            def finished():
+                for batch in member.poll(0.05):
+                    seen.setdefault(batch.partition, []).extend(batch.values)
+                return len(seen) == 2
+
+            try:
+                until(finished, pause=0)
+            except Interrupted as error:
+                faults.append(str(error))
+
+    def persist():
+        while len(seen) < 2:
+            serve()
+
+    with ThreadPoolExecutor() as pool:
+        members = []
+        for _ in range(2):
+            members.append(pool.submit(persist))
+            time.sleep(1.5)  # Time to go wrong in; the outcome must not depend on it.
+        early = dict(seen)
+        dead.abort_transaction(60)
+    assert [member.result() for member in members] == [None, None]
+    assert early == {}
+    assert {value for each in seen.values() for value in each} == {b"new"}
+    assert all("a transaction may hold them" in fault for fault in faults), faults
+
+
+@pytest.mark.parametrize("left", [0, 2])
+def test_a_log_that_ends_before_the_groups_offset_is_refused(bench, left):
+    bench.topics.write(bench.input, [b"again"] * left, partition=0)
+    bench.topics.set_offsets(bench.group, bench.input, {0: 5})
+    with pytest.raises(ConnectorError, match=f"up to offset 5 but now ends at {left}"):
+        read_all(bench.consumer())
+
+
+def test_messages_that_expired_unread_are_reported_and_the_rest_are_read(bench, caplog):
+    bench.topics.write(bench.input, [b"%d" % n for n in range(6)], partition=0)
+    bench.topics.set_offsets(bench.group, bench.input, {0: 1})
+    for deletion in bench.topics.admin.delete_records([TopicPartition(bench.input, 0, 4)]).values():
+        deletion.result()
+    assert values(read_all(bench.consumer())) == [b"4", b"5"]
+    assert f"deleted offsets 1 to 3 of {bench.input}, partition 0" in caplog.text
+
+
+def test_a_producer_closed_during_an_outage_leaves_no_thread_behind(bench, broker):
+    before = set(threading.enumerate())
+    producer = bench.cluster.producer(bench.input, LIMIT)
+    producer.send(bench.output, 0, [b"never committed"])
+    producer.flush()
+    with broker.frozen():
+        producer.close()
+    until(lambda: set(threading.enumerate()) <= before)
 
 
 def test_the_size_limit_is_reached_and_passing_it_is_a_refusal(bench):

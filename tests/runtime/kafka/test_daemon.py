@@ -131,6 +131,27 @@ def test_a_new_baseline_is_taken_on_sighup_but_never_silently_on_restart(
     app.ready(app.start("--refit"))
 
 
+def test_a_group_that_lost_its_offsets_is_refused_until_it_is_given_some(deploy, topic):
+    app, group = deploy(partitions=2), f"priorwatch.{topic}"
+    app.write([{"id": number, "score": 0.5} for number in range(4)])
+    worker = app.start()
+    app.settle(4)
+    app.stop(worker)
+    until(lambda: app.topics.members(group) == 0)
+    app.topics.admin.delete_consumer_groups([group])[group].result()
+
+    app.write([{"id": number, "score": 0.5} for number in (4, 5)])
+    refused = app.run("run")
+    assert refused.returncode == 2
+    assert f"{group} has no offsets" in refused.stderr
+    assert "Traceback" not in refused.stderr
+    until(lambda: app.topics.members(group) == 0)
+    app.topics.set_offsets(group, topic, {0: 2, 1: 2})
+    app.start()
+    app.settle(6)
+    assert sorted(event["id"] for event in app.records("corrected")) == list(range(6))
+
+
 def test_operators_are_told_whether_they_were_obeyed(deploy):
     app = deploy()
     app.stop(app.ready(app.start()))

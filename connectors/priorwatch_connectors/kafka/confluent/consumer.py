@@ -11,7 +11,6 @@ from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from priorwatch_connectors.kafka.confluent.errors import translated
 from priorwatch_connectors.kafka.interface import (
     REQUEST_SECONDS,
-    Assignment,
     Consumer,
     Interrupted,
     Messages,
@@ -23,19 +22,28 @@ class ConfluentConsumer(Consumer):
         self.client, self.topic = client, topic
         self._ends: dict[int, int] = {}
         self._paused: Set[int] = set()
+        self._closing = False
         if join:
             client.subscribe([topic], on_assign=self._assigned, on_revoke=self._revoked)
         else:
-            client.assign([TopicPartition(topic, 0, ck.OFFSET_BEGINNING)])
-            self.assignment = Assignment([0])
+            self._begin([0])
+            self._place()
 
     def _assigned(self, client: ck.Consumer, partitions: list[TopicPartition]) -> None:
-        numbers = sorted(each.partition for each in partitions)
-        self.assignment = Assignment(numbers, client.consumer_group_metadata())
+        if not self._closing:
+            numbers = sorted(each.partition for each in partitions)
+            self._begin(numbers, client.consumer_group_metadata())
+            self._place()
+
+    def _place(self) -> None:
+        starts = dict.fromkeys(self.assignment.partitions, ck.OFFSET_BEGINNING)
+        starts |= self.assignment.offsets
+        self.client.assign([TopicPartition(self.topic, *each) for each in starts.items()])
 
     def _revoked(self, *_: object) -> None:
         self.pause(set())  # librdkafka would keep them paused into the next assignment.
-        self.assignment, self._ends = Assignment(), {}
+        self._begin([])
+        self._ends = {}
 
     def _poll(self, seconds: float, limit: int) -> list[Messages]:
         with translated(f"read {self.topic}"):
@@ -58,6 +66,11 @@ class ConfluentConsumer(Consumer):
         self._ends[event.partition()] = event.offset()
         return False
 
+    def bounds(self, partition: int) -> tuple[int, int]:
+        where = TopicPartition(self.topic, partition)
+        with translated(f"find the ends of {self.topic}"):
+            return self.client.get_watermark_offsets(where, REQUEST_SECONDS)
+
     def extent(self, partition: int) -> tuple[int, int] | None:
         where = TopicPartition(self.topic, partition)
         with translated(f"read {self.topic}"):
@@ -74,13 +87,14 @@ class ConfluentConsumer(Consumer):
         self._paused = partitions
 
     def committed(self, partition: int) -> int | None:
-        with translated(f"read the offsets of {self.topic}"):
+        with translated(f"read the offsets of {self.topic} (a transaction may hold them)"):
             found = self.client.committed([TopicPartition(self.topic, partition)], REQUEST_SECONDS)
             if found[0].error:
                 raise KafkaException(found[0].error)
         return found[0].offset if found[0].offset >= 0 else None
 
     def close(self) -> None:
+        self._closing = True
         with suppress(KafkaException, Interrupted):
             self.client.close()
 

@@ -17,6 +17,8 @@ from priorwatch_connectors.kafka.interface import (
 )
 from priorwatch_connectors.kafka.pure.errors import translated
 
+_REQUEST_MS = REQUEST_SECONDS * 1000
+
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, consumer: "PureConsumer") -> None:
@@ -24,22 +26,23 @@ class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Set[Any]) -> None:
         numbers = sorted(each.partition for each in assigned)
-        self._consumer.assignment = Assignment(numbers, self._consumer.client.group_metadata())
+        self._consumer.given = Assignment(numbers, self._consumer.client.group_metadata())
 
     def on_partitions_revoked(self, revoked: Set[Any]) -> None:
-        self._consumer.assignment = Assignment()
+        self._consumer.given = Assignment()
 
 
 class PureConsumer(Consumer):
     def __init__(self, client: Any, topic: str, join: bool) -> None:
         self.client, self.topic = client, topic
         self._paused: Set[int] = set()
+        self.given: Assignment | None = None
+        """A term yet to be begun: the listener runs on the network thread, and must not wait."""
         if join:
             client.subscribe([topic], listener=_Listener(self))
         else:
             client.assign([TopicPartition(topic, 0)])
-            self.assignment = Assignment([0])
-        self._begun = self.assignment
+            self._begin([0])
 
     def _poll(self, seconds: float, limit: int) -> list[Messages]:
         if not self.assignment.partitions:
@@ -47,8 +50,9 @@ class PureConsumer(Consumer):
             seconds = max(seconds, 1)
         with translated(f"read {self.topic}"):
             polled = self.client.poll(seconds * 1000, limit)
-            if self.assignment is not self._begun:
-                self._rewind()
+            if self.given is not None:
+                self._begin(self.given.partitions, self.given.membership)
+                self._place()
                 return []
         return [
             Messages(
@@ -62,16 +66,22 @@ class PureConsumer(Consumer):
             for where, run in polled.items()
         ]
 
-    def _rewind(self) -> None:
-        """Go back to the committed offsets: positions and pauses can outlive a rebalance."""
-        self._begun, self._paused = self.assignment, set()
+    def _place(self) -> None:
+        """Positions and pauses can outlive a rebalance."""
+        self.given, self._paused = None, set()
         for partition in self.assignment.partitions:
-            where, offset = TopicPartition(self.topic, partition), self.committed(partition)
+            where = TopicPartition(self.topic, partition)
             self.client.resume(where)
-            if offset is None:
+            if (offset := self.assignment.offsets.get(partition)) is None:
                 self.client.seek_to_beginning(where)
             else:
                 self.client.seek(where, offset)
+
+    def bounds(self, partition: int) -> tuple[int, int]:
+        where = TopicPartition(self.topic, partition)
+        with translated(f"find the ends of {self.topic}"):
+            earliest = self.client.beginning_offsets([where], _REQUEST_MS)
+            return earliest[where], self.client.end_offsets([where], _REQUEST_MS)[where]
 
     def extent(self, partition: int) -> tuple[int, int] | None:
         where = TopicPartition(self.topic, partition)
@@ -86,9 +96,9 @@ class PureConsumer(Consumer):
         self._paused = partitions
 
     def committed(self, partition: int) -> int | None:
-        with translated(f"read the offsets of {self.topic}"):
+        with translated(f"read the offsets of {self.topic} (a transaction may hold them)"):
             where = TopicPartition(self.topic, partition)
-            offset: int | None = self.client.committed(where, timeout_ms=REQUEST_SECONDS * 1000)
+            offset: int | None = self.client.committed(where, timeout_ms=_REQUEST_MS)
         return offset
 
     def close(self) -> None:

@@ -55,8 +55,8 @@ class _Term:
         self._id = uuid.uuid4().hex
         names = worker.names
 
-        # This waits for the last holder's transaction, if it can still commit.
-        has_run = consumer.committed(0) is not None
+        # The assignment waited for the last holder's transaction, so the state is final.
+        has_run = bool(consumer.assignment.offsets)
         self._ledger = Ledger(worker, consumer, producer)
         with closing(worker.cluster.consumer(names.state, names.group, join=False)) as reader:
             snapshots, self._stored = self._ledger.load(

@@ -10,6 +10,7 @@ import structlog
 from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.scorer import Scoring
 from priorwatch.engine.summary import Summary
+from priorwatch.errors import InputError
 from priorwatch.runtime.kafka import wire
 from priorwatch.runtime.kafka.batches import Corrector
 from priorwatch.runtime.kafka.control import Bulletin
@@ -17,6 +18,7 @@ from priorwatch.runtime.kafka.intake import Intake
 from priorwatch.runtime.kafka.labels import scores_to_remember
 from priorwatch.runtime.kafka.worker import Worker
 from priorwatch_connectors.kafka import Consumer, Producer
+from priorwatch_connectors.kafka.interface import RESET_ADVICE
 
 log = structlog.get_logger()
 
@@ -67,14 +69,32 @@ class _Scorer:
         partitions = worker.layout.partitions[worker.names.events]
         self._intake = Intake(self._consumer, worker.settings.max_lead, partitions)
         self._scored: list[Scoring] = []
-        self._offsets: dict[int, int] = {}
+        self._offsets = dict(self._consumer.assignment.offsets)
         """Sent with every commit, even unchanged, since they are what fences a stalled member."""
         self._progress: wire.Progress | None = None
         self._told: list[wire.Mark] = []
         self._answered: str | None = None
+        if self._consumer.assignment.partitions and not self._offsets:
+            self._found_group(partitions)
         if self._consumer.assignment.membership is not None:
             log.info("scoring", partitions=list(self._consumer.assignment.partitions))
             worker.scoring = True
+
+    def _found_group(self, partitions: int) -> None:
+        """Give a new group an offset before any output, so that one with none has lost them."""
+        consumer, progress = self._consumer, self._bulletin.progress
+        if any(consumer.committed(number) is not None for number in range(partitions)):
+            return
+        if progress and progress.rows:
+            raise InputError(
+                f"events of {consumer.topic} have been scored, but the group "
+                f"{self._worker.names.group} has no offsets: they expired or were deleted, or the "
+                f"group was renamed. Either {RESET_ADVICE}, or start afresh with another "
+                "kafka.prefix"
+            )
+        number = consumer.assignment.partitions[0]
+        self._offsets[number] = consumer.bounds(number)[0]
+        self._producer.commit(consumer, self._offsets)
 
     def turn(self) -> None:
         self._read()
