@@ -4,7 +4,6 @@ A place in the log is known by the bytes just before it. Names change, inodes ar
 truncated file grows again, so none of those can be trusted alone.
 """
 
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -56,9 +55,10 @@ class Follower:
             return self.retired.take(cut, about) or self._read(cut, about)
         except FileNotFoundError:  # Rotated under our hands: the next call sees the outcome.
             return None
-        except (OSError, EOFError, zlib.error) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise ConnectorError(f"cannot read {self.path} or a rotation of it: {reason}") from None
+        except OSError as error:
+            raise ConnectorError(
+                f"cannot read {error.filename or self.path}: {error.strerror}"
+            ) from None
 
     def close(self) -> None:
         """Let go of the files."""

@@ -4,11 +4,13 @@ import gzip
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias, cast
 
+from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.follow.rotation import Generation
 
 MAX_LINE_BYTES = 4 << 20
@@ -61,8 +63,9 @@ class Source:
 
     def resume(self) -> bool:
         """Go to the position, and say whether this is the file that it was taken in."""
-        self._file.seek(self._end - len(self._seen))
-        return self._file.read(len(self._seen)) == self._seen
+        with self._unpacking():
+            self._file.seek(self._end - len(self._seen))
+            return self._file.read(len(self._seen)) == self._seen
 
     def is_at(self, path: Path) -> bool:
         with suppress(FileNotFoundError):
@@ -109,7 +112,8 @@ class Source:
         return unbegun and cut(self._held + b"x\n", True) > 0
 
     def _more(self, size: int) -> bytes:
-        data = self._file.read(size)
+        with self._unpacking():
+            data = self._file.read(size)
         # Checked after the read, so that a truncation between the two cannot slip through.
         if not self.intact():
             self.stale = True
@@ -117,6 +121,16 @@ class Source:
         self._end += len(data)
         self._seen = (self._seen + data[-_MARK_BYTES:])[-_MARK_BYTES:]
         return data
+
+    @contextmanager
+    def _unpacking(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise ConnectorError(
+                f"{self._raw.name} is damaged ({error}); replace it, or move it out of the folder "
+                "to go on without its rows"
+            ) from None
 
     def _release(self, size: int) -> Block:
         data, self._held, old = self._held[:size], self._held[size:], self.position

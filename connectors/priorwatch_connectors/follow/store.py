@@ -7,6 +7,7 @@ them as they grow sees each line once.
 """
 
 import fcntl
+import math
 import os
 import time
 import zlib
@@ -27,6 +28,8 @@ T = TypeVar("T")
 class _Checkpoint(msgspec.Struct):
     commit: int
     state: bytes
+    sizes: dict[str, int] = {}
+    """Of the outputs, once they are flushed."""
 
 
 class _Journal(msgspec.Struct):
@@ -73,14 +76,22 @@ class Store:
             return None
         stored = _read(self.checkpoint, _Checkpoint)
         self._commit = stored.commit
+        for name in self._outputs:
+            if self._size(name) > stored.sizes.get(name, math.inf):
+                raise ConnectorError(
+                    f"{self.folder / name} goes further than {self.checkpoint}, so rows would be "
+                    "repeated; restore both from one backup, or move that output aside"
+                )
         return stored.state
 
     def commit(self, state: bytes, appends: Mapping[str, bytearray]) -> None:
         """Store ``state``, with what ``flush`` will append. After an ``OSError``, call it again."""
         number = self._commit + 1
-        entries = {name: (self._size(name), data) for name, data in appends.items() if data}
+        sizes = {name: self._size(name) for name in self._outputs}
+        entries = {name: (sizes[name], data) for name, data in appends.items() if data}
+        sizes |= {name: start + len(data) for name, (start, data) in entries.items()}
         _write(self._journal, _Journal(number, entries))
-        _write(self.checkpoint, _Checkpoint(number, state))
+        _write(self.checkpoint, _Checkpoint(number, state, sizes))
         self._commit = number
 
     def flush(self) -> None:

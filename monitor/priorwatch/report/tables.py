@@ -130,7 +130,7 @@ def incidents(alerts: Sequence[Record], *, name_models: bool) -> Html | None:
 
 
 def _point(ts: str | None, row: int) -> Html:
-    return el("span.whole", place(ts, row), ts and el("small", place(None, row)))
+    return el("span.whole", place(ts, row), el("small", place(None, row)) if ts and row else None)
 
 
 def rejects(

@@ -286,6 +286,12 @@ def test_an_endless_line_is_cut_down_and_the_next_is_intact(log):
     assert (log.read(), log.gaps) == (b"more\n", [])
 
 
+def test_a_damaged_rotation_is_named(log):
+    log.write(gzip.compress(b"one\n")[:-9], ".1.gz")
+    with pytest.raises(ConnectorError, match=r"app\.log\.1\.gz is damaged"):
+        log.read()
+
+
 def test_a_path_that_is_no_file_is_refused(tmp_path):
     for path, why in ((tmp_path, "not a plain file"), (tmp_path / "typo", "no such file")):
         with pytest.raises(ConnectorError, match=why):

@@ -90,13 +90,16 @@ def test_a_run_that_is_killed_and_rotated_equals_an_unbroken_one(tmp_path, basel
 def test_following_gives_what_a_replay_gives_with_late_labels_too(tmp_path, baseline):
     scores, labels = scores_for(steps((0.02, 10_000), (0.06, 10_000)))
     (tmp_path / "labels.csv").write_text(
-        "id,label\n" + "".join(f"{n},{label}\n" for n, label in enumerate(labels))
+        "id,label\n" + "".join(f"{n},{label}\n" for n, label in enumerate(labels)) + "a,odd\n"
     )
     settings = COSTS + 'labels = {file = "labels.csv", delay = 500}\n'
     with Following(tmp_path, baseline, settings=settings) as daemon:
         daemon.write(predictions(scores))
         daemon.start().settle(len(scores))
         daemon.wait_for(lambda: any(s["labels"] for s in json.loads(daemon.get("/status")[1])))
+    assert [each["label"] for each in daemon.logged("a label names no class, and is not used")] == [
+        "odd"
+    ]
     priorwatch("replay", daemon.path, "--config", daemon.config, "--out", tmp_path / "replay")
     replayed, followed = read(tmp_path / "replay/scores.parquet"), daemon.records("corrected")
     for name in ("id", "corrected", "decision", "policy"):
@@ -163,9 +166,12 @@ def test_a_folder_is_not_shared_or_reused_by_mistake(tmp_path, baseline):
         assert "also an output" in refusal("--follow", daemon.out / "corrected.jsonl")
         assert daemon.outputs() == before
 
+        checkpoint = daemon.out / "state" / "checkpoint"
+        backup = checkpoint.read_bytes()
         daemon.start("--reference", other, "--refit").stop()
         assert daemon.records("alerts")[-1]["status"] == "resolved"
-        checkpoint = daemon.out / "state" / "checkpoint"
+        checkpoint.write_bytes(backup)
+        assert "rows would be repeated" in refusal()
         checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
         assert "damaged" in refusal()
 
