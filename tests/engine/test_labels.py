@@ -53,6 +53,18 @@ def test_swings_that_are_over_before_their_labels_arrive_are_not_chased():
     assert log_loss(labels, result.corrected) < 1.01 * log_loss(labels, result.calibrated)
 
 
+@pytest.mark.parametrize(("old", "new", "separation"), [(0.2, 0.35, 0.9), (0.05, 0.2, 1.2)])
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_settle_a_weak_models_shift_without_blaming_it(old, new, separation, seed):
+    priors = steps((old, 60_000), (new, 60_000))
+    baseline, scores, labels = simulated(old, priors, separation, 5000, seed)
+
+    result = run(catalog(baseline, labels=LATE), events(scores, labels))
+
+    assert [alert.kind for alert in opened(result)] == ["prior_shift"]
+    assert result.corrected[80_000:, 1].mean() == pytest.approx(new, abs=0.02)
+
+
 def test_labels_recalibrate_many_classes():
     even = np.full(6, 1 / 6)
     baseline, scores, labels = simulated(even, steps((even, 30_000)))

@@ -1,10 +1,11 @@
-"""Are the labelled rows a random sample, and do they bear the estimate out?"""
+"""Are the labelled rows a random sample, do they bear the estimate out, and is it label shift?"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from priorwatch.arrays import Floats
+from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.kernel import kernel
 
 FEW, ONE_SIDED, SELECTIVE, UNPROVEN, RANDOM = range(5)
@@ -13,6 +14,28 @@ LEAST_RARE = 40
 _LEAST_LABELS = 64
 _LEANING = 3.5
 """Standard errors by which labelled rows may lean toward or away from the main class."""
+_CHANGED = 3.5
+"""Standard errors by which the classes' own scores may differ from the reference's."""
+
+
+class Yardstick(NamedTuple):
+    """What the reference says of each cell."""
+
+    rarity: Floats
+    """``(cells,)``: the share of its rows that are outside the main class."""
+    typical: Floats
+    """``(cells, K)``: how much it speaks for a class, in standard units among that class's rows."""
+    counts: Floats
+
+    @classmethod
+    def of(cls, baseline: Baseline) -> "Yardstick":
+        """From the whole model's profile."""
+        table, prior = baseline.profiles.cells[0], baseline.prior
+        rarity = 1 - table[:, prior.argmax()] * prior.max() / (table @ prior + 1e-300)
+        speaks = table / (table.sum(axis=1, keepdims=True) + 1e-300)
+        speaks -= (table * speaks).sum(axis=0)
+        spread = np.sqrt((table * speaks**2).sum(axis=0) + 1e-12)
+        return cls(rarity, speaks / spread, baseline.profiles.counts[0])
 
 
 class Audit(NamedTuple):
@@ -22,14 +45,23 @@ class Audit(NamedTuple):
     """``(2, cells)``: where they fell, and where the rows of their time did."""
     classes: Floats
     """``(2, K)``: their labels, and what the estimate said."""
+    typical: Floats
+    """``(K,)``: the sum of how typical they were of their class."""
 
 
 @kernel
 def tally(
-    audit: Audit, cell: int, label: int, rows: Floats, shift: Floats, reference: Floats, keep: float
+    audit: Audit,
+    cell: int,
+    label: int,
+    rows: Floats,
+    shift: Floats,
+    reference: Floats,
+    yardstick: Yardstick,
+    keep: float,
 ) -> None:
     """Set one label beside the cell counts, and the estimated shift, of its time."""
-    cells, classes = audit
+    cells, classes, typical = audit
     total = 0.0
     for c in range(len(rows)):
         total += rows[c]
@@ -39,12 +71,24 @@ def tally(
     for k in range(len(reference)):
         classes[0, k] = classes[0, k] * keep + (k == label)
         classes[1, k] = classes[1, k] * keep + reference[k] * np.exp(shift[k])
+        typical[k] = typical[k] * keep + (k == label) * yardstick.typical[cell, k]
+
+
+@kernel
+def classes_changed(audit: Audit, yardstick: Yardstick) -> bool:
+    """Whether the classes no longer score as in the reference, which no change of prior does."""
+    chi_square, size = 0.0, len(audit.typical)
+    for k in range(size):
+        # Fading lowers the variance of the sum; the reference's error is shared by all its terms.
+        rows = audit.classes[0, k]
+        chi_square += audit.typical[k] ** 2 / (0.7 * rows + rows**2 / (yardstick.counts[k] + 1) + 1)
+    return bool(chi_square > size + _CHANGED * (1 + np.sqrt(2 * size)))
 
 
 @kernel
 def sample_kind(audit: Audit, reference: Floats, rarity: Floats, rare: float, last: int) -> int:
     """Labels that do not fall where the rows of their time fell are no random sample."""
-    cells, classes = audit
+    cells, classes, _ = audit
     count = divergence = lean = mean = square = 0.0
     for c in range(cells.shape[1]):
         count += cells[0, c]

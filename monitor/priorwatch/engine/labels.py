@@ -50,7 +50,9 @@ class Labels:
         used = ~np.isnan(steering.excess) & (steering.kind[due.block] >= SELECTIVE)
         block = due.block[used]
         random = steering.kind[block] == RANDOM
-        for place, degraded, excess in self._watch.add(steering.excess[used], random):
+        # Chosen labels, or a baseline without rows, cannot show that a new prior is all there is.
+        excused = random & ~steering.changed[block] & bool(self._baseline.rows)
+        for place, degraded, excess in self._watch.add(steering.excess[used], random, excused):
             now = Point(blocks.row[block[place]], blocks.clock[block[place]])
             if not degraded:
                 incidents.resolve(

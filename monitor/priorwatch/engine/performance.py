@@ -36,10 +36,11 @@ class LossWatch:
         self._material = GROUP * expected_loss / 4
         self._adwin: Any = None
 
-    def add(self, losses: Floats, random: Bools) -> list[tuple[int, bool, float]]:
+    def add(self, losses: Floats, random: Bools, excused: Bools) -> list[tuple[int, bool, float]]:
         """Take each label's loss. Returns where ``degraded`` changed, to what, and the excess.
 
         Where labels are not a ``random`` sample, only a change in the loss counts, not its level.
+        No rise counts while it is ``excused``: the estimate may only be lagging a new prior.
         """
         history, changes = self.history, []
         start = len(history.open_group)
@@ -64,6 +65,7 @@ class LossWatch:
                 degraded = rise > self._material / 2
             else:
                 degraded = rise - 4 * max(adwin.variance, 0.0) ** 0.5 / adwin.width > self._material
+                degraded &= not excused[place]
             if degraded != history.degraded:
                 history.degraded = degraded
                 changes.append((place, degraded, rise / GROUP))

@@ -47,6 +47,8 @@ class Recalibration(NamedTuple):
     pull: Floats
     curvature: Floats
     """Near the shares tried, the fading log loss of ``w`` is ``w curvature w / 2 - pull w``."""
+    errors: Floats
+    """The recent squared errors of the full and the guarded shift."""
 
     @classmethod
     def at(cls, classes: int) -> "Recalibration":
@@ -59,6 +61,7 @@ class Recalibration(NamedTuple):
             shares=_AT_FIRST.copy(),
             pull=np.zeros(size),
             curvature=np.zeros((size, size)),
+            errors=np.zeros(2),
         )
 
 
@@ -145,6 +148,21 @@ def _judge(
 
 
 @kernel
+def _excess(
+    errors: Floats, logs: Floats, label: int, then: Floats, reference: Floats, posterior: Floats
+) -> float:
+    """The squared error beyond that expected, under whichever shift has lately erred less."""
+    better, excess = FULL if errors[FULL] < errors[GUARDED] else GUARDED, 0.0
+    for m in range(len(errors)):
+        _predict(logs, then[m], reference, posterior)
+        errors[m] *= 1 - _FADES[1]
+        for k in range(len(logs)):
+            errors[m] += (posterior[k] - (k == label)) ** 2
+            excess += 2 * posterior[k] * (posterior[k] - (k == label)) if m == better else 0.0
+    return excess
+
+
+@kernel
 def learn(
     state: Recalibration,
     logs: Floats,
@@ -156,9 +174,9 @@ def learn(
 ) -> float:
     """Learn from one label, given the adjustments as they stood ``then``.
 
-    Returns its squared error beyond what the guarded correction expected.
+    Returns its squared error beyond what a change of prior explains.
     """
-    posterior, adjustment, excess = work[0], work[1], 0.0
+    posterior, adjustment = work[0], work[1]
     _mix(state.shares, then, adjustment)
     _predict(logs, adjustment, reference, posterior)
     _judge(state, logs, label, then, keep, work)
@@ -167,10 +185,7 @@ def learn(
             adjustment[k] = then[GUARDED, k] + state.fits[f, k]
         _predict(logs, adjustment, reference, posterior)
         _refit(state.fits[f], state.information[f], _FADES[f], logs, label, posterior)
-    _predict(logs, then[GUARDED], reference, posterior)
-    for k in range(len(logs)):
-        excess += 2 * posterior[k] * (posterior[k] - (k == label))
-    return excess
+    return _excess(state.errors, logs, label, then, reference, posterior)
 
 
 @kernel

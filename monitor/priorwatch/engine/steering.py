@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.audit import (
     FEW,
     LEAST_RARE,
@@ -12,6 +12,8 @@ from priorwatch.engine.audit import (
     RANDOM,
     SELECTIVE,
     Audit,
+    Yardstick,
+    classes_changed,
     sample_kind,
     tally,
 )
@@ -35,7 +37,7 @@ from priorwatch.engine.recalibration import (
 
 _MEMORY = 2000.0
 """The audit's half-life in labels, or more for a rare class. Stacking remembers twice as long."""
-_LABELLED, _TOO_LATE, _KIND = range(3)
+_LABELLED, _TOO_LATE, _KIND, _CHANGED = range(4)
 
 
 class Arrivals(NamedTuple):
@@ -57,8 +59,10 @@ class Steering(NamedTuple):
     power: Floats
     kind: Ints
     """Whether labels so far are a ``RANDOM`` sample of the rows, or why not."""
+    changed: Bools
+    """Whether the labelled classes no longer score as in the reference."""
     excess: Floats
-    """For each label, the squared error beyond what the guarded correction expected."""
+    """For each label, the squared error beyond what a change of prior explains."""
 
 
 class Helm(NamedTuple):
@@ -76,22 +80,23 @@ class Helm(NamedTuple):
         return cls(
             Recalibration.at(classes),
             Hindsight.at(classes, cells),
-            Audit(np.zeros((2, cells)), np.zeros((2, classes))),
-            np.array([0, 0, FEW]),
+            Audit(np.zeros((2, cells)), np.zeros((2, classes)), np.zeros(classes)),
+            np.array([0, 0, FEW, 0]),
         )
 
     def steer(
         self, blocks: Blocks, estimates: Floats, aims: Floats, baseline: Baseline, new: Arrivals
     ) -> Steering:
         """Learn from the labels as they fall due, and adjust the aim after each block."""
-        reference, joint = baseline.profiles.prior, baseline.profiles.cells[0] * baseline.prior
-        rarity = 1 - joint[:, baseline.prior.argmax()] / (joint.sum(axis=1) + 1e-300)
-        size, classes = aims.shape
-        out = Steering(aims.copy(), np.ones(size), np.empty(size, np.int64), np.empty(len(new.row)))
+        reference, (size, classes) = baseline.profiles.prior, aims.shape
+        kind, changed = np.empty(size, np.int64), np.empty(size, bool)
+        out = Steering(aims.copy(), np.ones(size), kind, changed, np.empty(len(new.row)))
         offered = np.zeros((size, len(ADJUSTMENTS), classes + 1))
         offered[:, FULL, :-1] = np.log(estimates / reference[blocks.stream])
         offered[:, GUARDED, :-1] = np.log(aims / reference[blocks.stream])
-        _steer(self, blocks, offered, reference, rarity, new, room_for(classes), out)
+        _steer(
+            self, blocks, offered, reference, Yardstick.of(baseline), new, room_for(classes), out
+        )
         return out
 
     def report(self, baseline: Baseline) -> dict[str, object]:
@@ -118,7 +123,7 @@ def _steer(
     blocks: Blocks,
     offered: Floats,
     reference: Floats,
-    rarity: Floats,
+    yardstick: Yardstick,
     new: Arrivals,
     work: Floats,
     out: Steering,
@@ -139,16 +144,18 @@ def _steer(
             if slot >= 0:
                 then = past.adjustments[slot]
                 out.excess[i] = learn(state, new.logs[i], label, then, whole, np.sqrt(keep), work)
-                tally(audit, new.cells[i], label, past.cells[slot], then[FULL], whole, keep)
+                rows = past.cells[slot]
+                tally(audit, new.cells[i], label, rows, then[FULL], whole, yardstick, keep)
             i += 1
         if i > first:
-            counters[_KIND] = sample_kind(audit, whole, rarity, rare, counters[_KIND])
+            counters[_KIND] = sample_kind(audit, whole, yardstick.rarity, rare, counters[_KIND])
+            counters[_CHANGED] = classes_changed(audit, yardstick)
             if ONE_SIDED <= counters[_KIND] <= SELECTIVE:
                 forget(state)
             settle(state)
         for k in range(len(whole) + 1):
             now[SLOW, k], now[FAST, k] = state.fits[0, k], state.fits[1, k]
-        out.kind[b] = counters[_KIND]
+        out.kind[b], out.changed[b] = counters[_KIND], counters[_CHANGED] > 0
         if counters[_KIND] == RANDOM:
             out.power[b] = blend(state.shares, now, reference[s], work, out.prior[b])
         if s == 0:

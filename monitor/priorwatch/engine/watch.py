@@ -141,7 +141,7 @@ class Watch:
         prior, power = found.aims.prior, np.ones(len(blocks.stream))
         steered = power < 0
         if self._labels:
-            prior, power, kind, _ = self._labels.steer(
+            prior, power, kind, *_ = self._labels.steer(
                 blocks, found.estimate, prior, self.incidents
             )
             steered = kind == RANDOM
