@@ -6,7 +6,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats
 from priorwatch.engine.baseline import Baseline
-from priorwatch.engine.kernel import kernel
+from priorwatch.engine.kernel import inlined, kernel
 
 FEW, ONE_SIDED, SELECTIVE, UNPROVEN, RANDOM = range(5)
 LEAST_RARE = 40
@@ -49,7 +49,7 @@ class Audit(NamedTuple):
     """``(K,)``: the sum of how typical they were of their class."""
 
 
-@kernel
+@inlined
 def tally(
     audit: Audit,
     cell: int,

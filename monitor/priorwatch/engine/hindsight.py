@@ -9,7 +9,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.blocks import Blocks
-from priorwatch.engine.kernel import BLOCK, kernel
+from priorwatch.engine.kernel import BLOCK, inlined, kernel
 from priorwatch.engine.recalibration import ADJUSTMENTS
 
 _USED, _SPACING, _REACH, _FOUND = range(4)
@@ -45,7 +45,7 @@ def count_rows(past: Hindsight, blocks: Blocks, b: int) -> None:
         past.cells[past.counters[_USED] - 1, blocks.cells[r]] += 1
 
 
-@kernel
+@inlined
 def look_up(past: Hindsight, row: int, ts: int, now: int) -> int:
     """The slot of a row, found by its time if its number is unknown; -1 if that is forgotten."""
     marks, counters = past.marks, past.counters

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats
-from priorwatch.engine.kernel import kernel
+from priorwatch.engine.kernel import inlined, kernel
 
 ADJUSTMENTS = ("full", "guarded", "slow_recalibration", "fast_recalibration")
 FULL, GUARDED, SLOW, FAST, _UNSHIFTED, _UNFITTED = range(6)
@@ -70,7 +70,7 @@ def room_for(classes: int) -> Floats:
     return np.zeros((3, max(classes + 1, len(ADJUSTMENTS))))
 
 
-@kernel
+@inlined
 def _mix(shares: Floats, adjustments: Floats, out: Floats) -> None:
     for k in range(adjustments.shape[1]):
         out[k] = 0.0
@@ -78,7 +78,7 @@ def _mix(shares: Floats, adjustments: Floats, out: Floats) -> None:
             out[k] += shares[m] * adjustments[m, k]
 
 
-@kernel
+@inlined
 def _predict(logs: Floats, adjustment: Floats, reference: Floats, out: Floats) -> None:
     """One row's posterior under an adjustment."""
     total = first = 0.0
@@ -92,7 +92,7 @@ def _predict(logs: Floats, adjustment: Floats, reference: Floats, out: Floats) -
         out[k] /= total
 
 
-@kernel
+@inlined
 def _refit(
     fit: Floats, information: Floats, fade: float, logs: Floats, label: int, posterior: Floats
 ) -> None:
@@ -122,7 +122,7 @@ def _refit(
         fit[k] -= (posterior[k] - information[classes + k] * step) / information[k]
 
 
-@kernel
+@inlined
 def _judge(
     state: Recalibration, logs: Floats, label: int, then: Floats, keep: float, work: Floats
 ) -> None:
@@ -147,7 +147,7 @@ def _judge(
                 curvature[m, n] += posterior[k] * centred[m] * centred[n]
 
 
-@kernel
+@inlined
 def _excess(
     errors: Floats, logs: Floats, label: int, then: Floats, reference: Floats, posterior: Floats
 ) -> float:
@@ -162,7 +162,7 @@ def _excess(
     return excess
 
 
-@kernel
+@inlined
 def learn(
     state: Recalibration,
     logs: Floats,
@@ -188,13 +188,13 @@ def learn(
     return _excess(state.errors, logs, label, then, reference, posterior)
 
 
-@kernel
+@inlined
 def _bend(curvature: Floats, m: int, n: int) -> float:
     """The loss's curvature along a trade between two shares."""
     return float(max(curvature[m, m] + curvature[n, n] - 2 * curvature[m, n], 0.0))
 
 
-@kernel
+@inlined
 def _appeal(state: Recalibration, m: int) -> float:
     """How fast the penalised loss falls as one share grows."""
     appeal = state.pull[m] + _RELUCTANCE * (_AT_FIRST[m] - state.shares[m])
