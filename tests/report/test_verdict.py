@@ -135,7 +135,8 @@ def test_a_surge_of_rejects_leads_and_is_counted_by_reason(logs, tmp_path):
 def test_a_model_without_a_baseline_is_not_hidden_by_a_stable_one(logs, tmp_path):
     folder = logs("--models", 2, "--shape", "stable")
     stream = altered(folder, tmp_path, model=lambda names: np.append(names[:-50], ["new"] * 50))
-    report, _ = replay(folder, tmp_path, stream=stream)
+    report, printed = replay(folder, tmp_path, stream=stream)
+    assert "model 'new' has no baseline" in printed
     assert re.search("Also: \ndata quality in new since .*; 50 rejected rows", report.text)
 
 

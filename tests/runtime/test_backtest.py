@@ -146,3 +146,14 @@ def test_memory_does_not_grow_with_the_rows():
     tracemalloc.stop()
     assert held[-1] < held[3] + 50_000
     assert backtest.summary()["default"]["rows"] == 40 * ROWS
+
+
+def test_a_model_column_full_of_ids_is_graded_only_up_to_a_limit(monkeypatch):
+    monkeypatch.setattr("priorwatch.runtime.backtest.MOST_BORROWERS", 3)
+    catalog, stream = replayed("one threshold")
+    names, backtest = [*"abcdea", "default"], Backtest(catalog)
+
+    backtest.add(Engine(catalog).feed(replace(piece(stream, 0, 7), model=Coded.of(names))).parts)
+
+    graded = {name: record["rows"] for name, record in backtest.summary().items()}
+    assert graded == {"a": 2, "b": 1, "c": 1, "default": 1}

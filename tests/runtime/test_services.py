@@ -181,11 +181,12 @@ def test_a_reload_keeps_the_history_of_a_model_that_shares_a_baseline():
 
 
 def test_history_stays_small_and_spans_the_whole_run():
-    history, part = History(), SimpleNamespace(model=SimpleNamespace(name="m"), rows=[0])
+    history = History()
     for start in range(0, 200_000, 100):
         rows = np.arange(start, start + 100)
         history.add(Update([], [alert()], [Timeline("m", {"row": rows, "x": rows / 2}, None)]))
-        history.count([part], {0: f"reason {start}"})
+        part = SimpleNamespace(model=SimpleNamespace(name=f"m{start}"), rows=[0])
+        history.count([part], {0: f"reason {start}"}, 10)
     view = history.view()
     columns = view.timelines["m"].stream()
     rows = columns.get("row")
@@ -193,4 +194,4 @@ def test_history_stays_small_and_spans_the_whole_run():
     assert (rows[-200:] == np.arange(199_800, 200_000)).all()
     assert (columns.get("x") == rows / 2).all()
     assert len(view.alerts) <= 500 and len(view.rejects) <= 51
-    assert view.rejects.total() == view.events["m"] == 2000
+    assert view.rejects.total() == view.events.total() == 2000 and len(view.events) == 11

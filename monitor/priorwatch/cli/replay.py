@@ -9,7 +9,7 @@ from priorwatch.cli.closing import close
 from priorwatch.cli.printing import say
 from priorwatch.config import Config
 from priorwatch.errors import InputError
-from priorwatch.report.brief import brief
+from priorwatch.report.brief import MOST, brief
 from priorwatch.report.markup import FILE
 from priorwatch.report.monitoring import finished_run, run_page
 from priorwatch.runtime.replay import FILES, replay
@@ -49,5 +49,11 @@ def replay_into(
         finished = finished_run(summary, catalog, traces, backtest.curves)
         (folder / FILE).write_bytes(run_page(finished, sources(logs)))
     kinds = ", ".join(f"{total} {kind}" for kind, total in summary["incidents_by_kind"].items())
-    close(summary, [*brief(finished.models), f"incidents: {kinds or 'none'}"], out)
+    # No model's lines speak of a model that has no baseline, or of the cap on their number.
+    strays = [
+        alert["message"]
+        for alert in finished.incidents
+        if alert["status"] == "firing" and alert["model"] not in summary["models"]
+    ]
+    close(summary, [*brief(finished.models), *strays[:MOST], f"incidents: {kinds or 'none'}"], out)
     say(f"report in {Path(out) / FILE}")

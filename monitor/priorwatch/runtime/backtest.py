@@ -17,6 +17,8 @@ from priorwatch.stats.correction import reweight
 
 MOST_PERIODS = 64
 SHORTEST_PERIOD = 256
+MOST_BORROWERS = 1000
+"""How many models are graded that share a baseline. Their column may hold ids, not names."""
 
 
 class Backtest:
@@ -30,12 +32,16 @@ class Backtest:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._models: dict[str, _Trial] = {}
+        self._borrowers = 0
 
     def add(self, parts: Sequence[Scored]) -> None:
         """Take the next rows of each model."""
         for part in parts:
             name = part.model.name
             if name not in self._models:
+                self._borrowers += name not in self._catalog.models
+                if name not in self._catalog.models and self._borrowers > MOST_BORROWERS:
+                    continue
                 # Waiting rows share one budget. Names that the catalog lacks may be many.
                 sharing = len(self._catalog.models) if name in self._catalog.models else 8
                 self._models[name] = _Trial(part.model, sharing)

@@ -50,11 +50,15 @@ class History:
             parts = vars(self._now).items()
             return View(**{k: v.copy() if hasattr(v, "copy") else v for k, v in parts})
 
-    def count(self, parts: Iterable[Scored], rejects: Mapping[int, str]) -> None:
+    def count(self, parts: Iterable[Scored], rejects: Mapping[int, str], most_models: int) -> None:
         """Count accepted rows by model, and rejected ones by reason."""
         with self._lock:
+            events = self._now.events
             for part in parts:
-                self._now.events[part.model.name] += len(part.rows)
+                name = part.model.name
+                events[name if name in events or len(events) < most_models else ""] += len(
+                    part.rows
+                )
             known = self._now.rejects
             for reason, rows in Counter(rejects.values()).items():
                 # What follows a colon is the row's own detail.

@@ -123,7 +123,7 @@ class Services:
 
     def scored(self, parts: Iterable[Scored], rejects: Mapping[int, str]) -> None:
         """Count a committed batch."""
-        self.history.count(parts, rejects)
+        self.history.count(parts, rejects, self.config.monitor.max_keys)
 
     def lag(self, source: str, amount: float) -> None:
         """Report how much of a source is still unread."""
