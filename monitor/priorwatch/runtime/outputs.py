@@ -16,8 +16,12 @@ from priorwatch.runtime.logfile import Chunk
 from priorwatch.runtime.numbers import as_text, is_numeric
 from priorwatch.runtime.times import UTC_TIME
 from priorwatch_connectors.files.records import to_array
+from priorwatch_connectors.files.tables import TableWriter
 
 _STAGES = ("calibrated", "corrected")
+_CELLS_PER_WRITE, _MOST_CELLS = 2**14, 2**23
+_ARRAY_CELLS = 16
+"""What an array takes in memory beside its values."""
 
 
 def _score_names(model: Model, stage: str) -> list[tuple[str, int]]:
@@ -137,6 +141,34 @@ def timeline_columns(timeline: Timeline) -> dict[str, pa.Array]:
         convert = _times if name == "ts" else _floats if values.dtype.kind == "f" else pa.array
         columns[name] = convert(values)
     return columns
+
+
+class TimelineTable:
+    """Writes ``timeline.parquet``. With many models, each one's few blocks wait for more."""
+
+    def __init__(self, writer: TableWriter) -> None:
+        self._writer = writer
+        self._held: dict[str, list[Timeline]] = {}
+        self._cells = 0
+
+    def add(self, timelines: Sequence[Timeline]) -> None:
+        """Take the blocks that one batch closed."""
+        for timeline in timelines:
+            self._held.setdefault(timeline.model, []).append(timeline)
+            self._cells += len(timeline.columns) * (len(timeline.columns["row"]) + _ARRAY_CELLS)
+        if self._cells >= min(_CELLS_PER_WRITE * len(self._held), _MOST_CELLS):
+            self.flush()
+
+    def flush(self) -> None:
+        """Write all that waits."""
+        for model, parts in self._held.items():
+            _, names, segment = parts[0]
+            columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in names}
+            if segment is not None:
+                codes = np.concatenate([p.segment.codes for p in parts if p.segment is not None])
+                segment = Coded(codes, segment.names)
+            self._writer.write(timeline_columns(Timeline(model, columns, segment)), group=model)
+        self._held, self._cells = {}, 0
 
 
 def reject_records(

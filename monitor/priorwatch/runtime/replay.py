@@ -22,7 +22,7 @@ from priorwatch.runtime import results
 from priorwatch.runtime.backtest import Backtest
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.logfile import Chunk, named_columns, read_logs
-from priorwatch.runtime.outputs import timeline_columns
+from priorwatch.runtime.outputs import TimelineTable
 from priorwatch.runtime.reference import cost_fields, load_catalog, mismatches
 from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.tables import TableWriter
@@ -77,7 +77,7 @@ def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[
 class _Journal:
     """Writes what the learner publishes, and keeps what the summary needs of it."""
 
-    def __init__(self, timeline: TableWriter, policies: BinaryIO, alerts: BinaryIO) -> None:
+    def __init__(self, timeline: TimelineTable, policies: BinaryIO, alerts: BinaryIO) -> None:
         self._timeline, self._policies, self._alerts = timeline, policies, alerts
         self.first: dict[str, Policy] = {}
         self.incidents: dict[str, Alert] = {}
@@ -85,8 +85,7 @@ class _Journal:
         self.traces: dict[str, trace.Trace] = {}
 
     def add(self, update: Update) -> None:
-        for timeline in update.timelines:
-            self._timeline.write(timeline_columns(timeline), group=timeline.model)
+        self._timeline.add(update.timelines)
         trace.extend(self.traces, update.timelines)
         self._policies.write(results.encode_lines(update.policies))
         self._alerts.write(results.encode_lines(update.alerts))
@@ -136,7 +135,8 @@ def replay(
         (folder / "policies.jsonl").open("wb") as policies,
         (folder / "alerts.jsonl").open("wb") as alerts,
     ):
-        journal, order = _Journal(timeline, policies, alerts), _Order()
+        blocks = TimelineTable(timeline)
+        journal, order = _Journal(blocks, policies, alerts), _Order()
         for chunk in chunks:
             order.add(chunk.events.ts)
             output = engine.feed(chunk.events)
@@ -145,6 +145,7 @@ def replay(
             send(output.update.alerts)
         journal.add(last := engine.finish())
         send(last.alerts)
+        blocks.flush()
         if not journal.traces:
             timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
     statuses = engine.learner.status()
