@@ -122,6 +122,7 @@ def test_orders_are_obeyed_and_outlast_a_kill(tmp_path, baseline):
         daemon.start()
         order("freeze")
         assert share_applied_after(lines[:8000]) == pytest.approx(0.02, abs=0.003)
+        assert "between 0 and 1" in order("pin", "--prior", "1=nan", status=2).err
         assert "cat" in order("pin", "--prior", "cat=0.3", status=2).err
         assert json.loads(order("pin", "--prior", "1=0.3").out)["applied"]["1"] == pytest.approx(
             0.3

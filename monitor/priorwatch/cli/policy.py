@@ -1,12 +1,14 @@
 """``priorwatch policy``: show or overrule what a running daemon applies."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from priorwatch.cli.kafka_options import KAFKA
 from priorwatch.cli.options import add_options, config_from
+from priorwatch.config import parse_shares
 from priorwatch.engine.records import Command, Policy
 from priorwatch.errors import InputError
 
@@ -92,11 +94,10 @@ def _shares(text: str) -> dict[str, float]:
     >>> _shares("spam=0.2, other=0.1")
     {'spam': 0.2, 'other': 0.1}
     """
-    try:
-        pairs = (item.rsplit("=", 1) for item in text.split(","))
-        return {name.strip(): float(share) for name, share in pairs}
-    except ValueError:
-        raise InputError("--prior takes CLASS=SHARE, such as 1=0.05 or a=0.2,b=0.5") from None
+    with suppress(ValueError):
+        if isinstance(shares := parse_shares(text), dict):
+            return shares
+    raise InputError("--prior takes CLASS=SHARE between 0 and 1, such as 1=0.05 or a=20%,b=50%")
 
 
 def _described(policy: Policy) -> str:

@@ -125,6 +125,11 @@ def test_a_bad_line_is_refused_with_its_place_and_the_next_is_read(tmp_path, lin
     assert fault["line"] == 3 and reason in fault["reason"] and len(fault["input"]) <= 10_000
 
 
+def test_a_first_line_with_very_many_fields_does_not_stop_the_daemon(tmp_path):
+    fields = dict.fromkeys(map(str, range(20_000)), 0) | {"score": 0.5}
+    assert Reader(tmp_path / "log.jsonl")(msgspec.json.encode(fields) + b"\n") == [0.5]
+
+
 def test_other_logging_at_the_top_does_not_stop_the_daemon(tmp_path):
     read = Reader(tmp_path / "log.jsonl", score="out.p")
     assert read(b'starting\n{"event":"started"}\n') == [None, None]

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Collection
+from itertools import chain, islice
 from pathlib import Path
 from typing import Literal
 
@@ -169,7 +170,10 @@ class Feed:
         if self.state.spelling is None:
             records = [record for record in parsed.records[:1000] if record]
             nested = nested_columns(records, self._decoder.paths, self._decoder.uses)
-            rows = Rows(to_columns(records), np.arange(len(records)), nested=nested)
+            # The first few fields are listed if a needed one is missing.
+            listed = set(islice(dict.fromkeys(chain.from_iterable(records)), 100))
+            columns = to_columns(records, lambda name: name in listed or self._decoder.uses(name))
+            rows = Rows(columns, np.arange(len(records)), nested=nested)
             try:
                 self._fit(rows)
             except InputError:
