@@ -157,6 +157,8 @@ class _Scorer:
         if not (self._scored or asked or stuck or marks != self._told):
             return
         worker = self._worker
+        if not worker.exactly_once:
+            self._producer.flush()  # Or the learner could count events that never came out.
         summaries = [summary for each in self._scored for summary in each.summaries]
         reports = _reports(summaries, marks, worker.layout.max_bytes)
         self._producer.send(worker.names.summaries, 0, list(map(wire.encode, reports)))
