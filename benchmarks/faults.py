@@ -20,6 +20,7 @@ import numpy as np
 
 from tests.support.broker import Broker
 from tests.support.deployment import PRIOR, Deployment, predictions, scores_for, write_baseline
+from tests.support.kafka import until
 
 FAULTS = ("kill learner", "kill scorer", "stall learner", "stall scorer", "leave", "join", "broker")
 PARTITIONS = 6
@@ -97,13 +98,14 @@ def endure(broker, folder, client, events, faults, seed=0, delivery="exactly-onc
             saboteur.recover()
             # The next fault should hit a deployment that is working again.
             app.settle((first + end) // 2, 180)
+        # Events that were counted twice could stand in for some that are yet to be read.
+        until(lambda: app.topics.consumed(f"priorwatch.{topic}", topic) >= events, 180)
         app.settle(events, 180)
         for worker in saboteur.living():
             app.stop(worker)
         # A new process has only what is in Kafka, so its count is not one that was in memory.
         last = app.ready(app.start())
-        app.settle(events, 180)
-        stored = app.learnt()
+        stored = app.settle(events, 180)
         app.stop(last)
 
         decode = msgspec.json.Decoder(msgspec.defstruct("Event", [("id", int)])).decode

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -70,9 +71,12 @@ def missing_tools():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One below those that the system hands out, so it stays free while its server is down."""
+    while True:
+        port = 10_000 + secrets.randbelow(20_000)
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def classpath():
@@ -156,10 +160,18 @@ class Broker:
             f"listeners={listener}",
             f"advertised.listeners={listener}",
             "broker.session.timeout.ms=200",
+            "metadata.max.idle.interval.ms=50",
         )
-        time.sleep(0.5)  # The line is logged just before the change is stored.
+        # The line is logged before the change is stored. Records that come after it show that.
+        for _ in range(3):
+            size = self._metadata_bytes()
+            self._await(lambda size=size: self._metadata_bytes() > size)
         self.stop()
         self._launch(READY_LINE)
+
+    def _metadata_bytes(self):
+        segments = self._folder.glob("data/__cluster_metadata-0/*.log")
+        return sum(segment.stat().st_size for segment in segments)
 
     def _launch(self, awaited, *overrides):
         log = self._folder / "broker.log"
@@ -169,10 +181,14 @@ class Broker:
             self._process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT
             )
+        self._await(lambda: re.search(awaited, log.read_text(), re.DOTALL))
+
+    def _await(self, condition):
         deadline = time.monotonic() + START_SECONDS
-        while not re.search(awaited, log.read_text(), re.DOTALL):
+        while not condition():
             if self._process.poll() is not None or time.monotonic() > deadline:
-                raise BrokerError(f"the broker did not start:\n{log.read_text()[-4000:]}")
+                log = (self._folder / "broker.log").read_text()
+                raise BrokerError(f"the broker did not start:\n{log[-4000:]}")
             time.sleep(0.1)
 
     def stop(self, *, kill=False):

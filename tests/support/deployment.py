@@ -64,7 +64,8 @@ class Deployment:
     def __init__(self, address, topic, folder, reference, partitions=1, extra="", **kafka):
         self.topics, self.topic, self.folder = Topics(address), topic, Path(folder)
         self.config = self.folder / f"{topic}.toml"
-        self.kafka = {"brokers": address, "topic": topic, "session_timeout": "4s"} | kafka
+        # A busy machine must not pass for a stalled worker. Tests that kill one set their own.
+        self.kafka = {"brokers": address, "topic": topic, "session_timeout": "30s"} | kafka
         self.environment = {}
         self.workers = []
         self.configure(reference, extra)
@@ -134,7 +135,8 @@ class Deployment:
         return wire.decode_from_learner(reports[-1]).rows if reports else 0
 
     def settle(self, rows, seconds=120):
-        until(lambda: self.learnt() >= rows, seconds, pause=0.2)
+        """Wait until the learner has taken in ``rows``, and return its count then."""
+        return until(lambda: (count := self.learnt()) >= rows and count, seconds, pause=0.2)
 
     def incidents(self, kind="prior_shift"):
         """The record that opened each incident."""

@@ -6,7 +6,7 @@ import uuid
 from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 
 def until(condition, seconds=90, pause=0.1):
@@ -32,6 +32,14 @@ class Topics:
         config = {key.replace("_", "."): str(value) for key, value in settings.items()}
         self.admin.create_topics([NewTopic(topic, partitions, config=config)])[topic].result()
         until(lambda: self.partitions(topic), pause=0.02)
+        # A topic is listed before its logs exist, and a first batch that is refused can be
+        # overtaken by the second.
+        ends = {TopicPartition(topic, each): OffsetSpec.latest() for each in range(partitions)}
+
+        def served():
+            return not any(each.exception() for each in self.admin.list_offsets(ends).values())
+
+        until(served, pause=0.02)
 
     def producer(self):
         options = {"enable.idempotence": True, "message.max.bytes": 10_000_000}

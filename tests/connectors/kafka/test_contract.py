@@ -96,7 +96,7 @@ def test_the_next_member_starts_where_the_last_committed(bench, transactional_id
     producer.send(bench.output, 0, [b"A"])
     producer.commit(first, {0: 1})
     assert first.committed(0) == 1
-    assert bench.written() == [b"A"]
+    assert until(bench.written) == [b"A"]
 
     # A rebalance rewinds even a member that keeps its partition.
     second, before, seen = bench.consumer(), first.assignment, []

@@ -90,7 +90,7 @@ def test_a_thousand_classes_pass_through(deploy, tmp_path):
 def test_a_successor_resumes_and_sends_the_alert_that_no_hook_took(deploy, baseline, tmp_path):
     inbox = tmp_path / "later" / "alerts"
     hook = f'[[hooks]]\ntype = "command"\ncommand = ["tee", "-a", {json.dumps(str(inbox))}]\n'
-    app, scores = deploy(partitions=2, extra=hook), shifted(80_000)
+    app, scores = deploy(partitions=2, extra=hook, session_timeout="4s"), shifted(80_000)
     app.write(predictions(scores[:60_000]))
     first = app.start()
     until(lambda: app.logged(first, "hook failed"))
@@ -99,12 +99,11 @@ def test_a_successor_resumes_and_sends_the_alert_that_no_hook_took(deploy, basel
     inbox.parent.mkdir()
     app.write(predictions(scores[60_000:], 60_000))
     app.start()
-    app.settle(80_000)
+    assert app.settle(80_000) == 80_000
     (incident,) = app.incidents()
     until(lambda: inbox.exists() and incident["id"] in inbox.read_text())
     versions = [policy["version"] for policy in app.records("policies")]
     assert versions == list(range(len(versions)))
-    assert app.learnt() == 80_000
 
 
 def test_a_new_baseline_is_taken_on_sighup_but_never_silently_on_restart(
@@ -116,8 +115,9 @@ def test_a_new_baseline_is_taken_on_sighup_but_never_silently_on_restart(
     app.settle(2000)
     other = write_baseline(tmp_path / "other.json", 0.1, rows=10_000)
     app.configure(other)
+    terms = len(app.logged(worker, "learning"))
     worker.send_signal(signal.SIGHUP)
-    until(lambda: len(app.logged(worker, "learning")) == 2)
+    until(lambda: len(app.logged(worker, "learning")) > terms)
     app.write([{"id": "new", "score": 0.5}])
     until(lambda: app.records("corrected")[-1]["id"] == "new")
     until(lambda: app.records("policies")[-1]["applied"]["1"] > 0.08)
