@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.drift.common import corrected_by, estimates_by_row, log_loss, verdict
-from benchmarks.drift.detection import TEN
+from benchmarks.drift.detection import CALM_ROWS, TEN
 from priorwatch.engine.batch import BatchEstimator
 from priorwatch.stats.correction import normalise, two_columns
 from tests.support.streams import catalog, events, run, simulated, steps
@@ -106,15 +106,15 @@ def intervals(options):
         for index in range(repeats * len(cases)):
             old, new, separation = cases[index % len(cases)]
             size = (2000, 10_000, 50_000)[index % 3]
-            priors = steps((old, 2000), (new, rows))
+            priors = steps((old, CALM_ROWS), (new, rows))
             baseline, scores, _ = simulated(
                 old, priors, separation, size, [options.seed, rows, index]
             )
             estimator = BatchEstimator(catalog(baseline))
-            estimator.add(events(scores[2000:]))
+            estimator.add(events(scores[CALM_ROWS:]))
             ends = {
                 "estimate": estimator.finish()[0],
-                "timeline": run(catalog(baseline), events(scores[2000:])).status[0],
+                "timeline": run(catalog(baseline), events(scores[CALM_ROWS:])).status[0],
                 "timeline after a step": run(catalog(baseline), events(scores)).status[0],
             }
             truth = two_columns([new])[0] if np.ndim(new) == 0 else new

@@ -31,6 +31,18 @@ def test_tripled_fraud_is_one_incident_within_5000_rows(seed):
     assert paid[0] < 0.95 * paid[1]
 
 
+def test_the_interval_takes_in_a_step_that_the_estimate_has_yet_to_follow():
+    covered = behind = 0
+    for seed in range(30):
+        baseline, scores, _ = simulated(0.2, steps((0.2, 1000), (0.35, 1200)), 1.0, seed=seed)
+        (status,) = run(catalog(baseline), events(scores)).status
+        covered += status.low["1"] <= 0.35 <= status.high["1"]
+        behind += status.estimate["1"] < 0.275
+
+    assert behind >= 5
+    assert covered >= 27
+
+
 def test_the_policy_returns_to_the_reference_when_the_shift_ends():
     baseline, scores, _ = simulated(0.1, steps((0.1, 20_000), (0.3, 20_000), (0.1, 20_000)))
 

@@ -93,7 +93,7 @@ def _aim(
     out: Aims,
 ) -> None:
     aimed, scalars, mixed = state
-    estimates, variances, _ = track
+    estimates, variances = track.estimate, track.variance
     misfits, levels = fit
     priors, trusts, drifted = out
     starts, streams, blur = blocks.starts, blocks.stream, guard.blur

@@ -12,7 +12,6 @@ from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.events import NO_TIME
 from priorwatch.engine.incidents import Incidents, Point, Topic
 from priorwatch.engine.outlook import Outlook
-from priorwatch.engine.rival import leeway
 from priorwatch.stats.correction import logit
 from priorwatch.words import CONTESTED, percent
 
@@ -173,7 +172,7 @@ class Alarms:
         if len(moved) > _NAMED:
             parts.append(f"{len(moved) - _NAMED} more classes moved")
         details: dict[str, object] = {"expected": reading.expected()}
-        if reading.contested or leeway(self._baseline)[moved[0]] < 0.5:
+        if reading.contested or self._baseline.leeway[moved[0]] < 0.5:
             details["contested"] = True
             parts.append(CONTESTED)
         elif details["expected"] and np.isfinite(stake := self._stake(reading.estimate)):

@@ -17,10 +17,12 @@ from priorwatch.stats.calibration import Calibration
 from priorwatch.stats.cells import Cells
 from priorwatch.stats.confusion import confusion_estimate, confusion_matrix
 from priorwatch.stats.correction import reweight
-from priorwatch.stats.intervals import GRID
+from priorwatch.stats.intervals import EVEN, GRID
 from priorwatch.stats.sample import Sample
 
 FORMAT_VERSION = 1
+FAINT, _PLAIN = 0.05, 0.35
+"""R2 at equal priors: below the first, an AUC of about 0.63, scores do not reveal a prior."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,17 @@ class Baseline:
     def streams(self) -> dict[str | None, int]:
         """The stream of each segment; ``None`` is the whole model."""
         return {name: index for index, name in enumerate((None, *self.segments))}
+
+    @cached_property
+    def leeway(self) -> Floats:
+        """``(K,)``: the share of each class's shift, in logits, that may be applied.
+
+        With three or more classes no test tells a new prior from a drift in the inputs, so a class
+        that the scores barely reveal is corrected only in part.
+        """
+        if len(self.classes) == 2:
+            return np.ones(2)
+        return np.clip((self.clarity[:, EVEN] - FAINT) / (_PLAIN - FAINT), 0, 1)
 
     def tolerance_under(self, settings: MonitorSettings) -> float:
         """The calibration error, in logits, that is not a shift."""

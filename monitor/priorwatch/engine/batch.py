@@ -14,7 +14,7 @@ from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.events import Events
 from priorwatch.engine.limits import needed_caution, within_bounds
 from priorwatch.engine.misfit import Expectation, batch_misfit
-from priorwatch.engine.rival import CERTAIN, Rivalry, leeway
+from priorwatch.engine.rival import CERTAIN, Rivalry
 from priorwatch.engine.rules import Draft, Rule, write_policies
 from priorwatch.engine.scorer import PolicyBook, prepare
 from priorwatch.engine.summary import Summary
@@ -182,7 +182,7 @@ class BatchEstimator:
         cells = np.bincount(rows.cell, minlength=len(baseline.cells)).astype(np.float64)
         misfit, reliable, share = _judge(baseline, stream, cells, estimate, expected)
         shifted = test.p_value < level and len(rows) >= _LEAST_ROWS
-        applied, shares = reference, share * leeway(baseline)
+        applied, shares = reference, share * baseline.leeway
         if shifted and not baseline.too_weak:
             ratio = np.maximum(estimate, np.minimum(reference, 0.01 / len(rows))) / reference
             applied = normalise(reference * ratio**shares)

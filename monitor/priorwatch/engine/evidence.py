@@ -103,6 +103,8 @@ class Evidence:
             blocks, track, acting, fit, belief, reference, self._clarity, guard
         )
         low, high = self.interval(estimate, variance, blocks.stream)
+        np.minimum(low, track.reach, out=low)
+        np.maximum(high, track.reach, out=high)
         shifted = (verdicts.phase == SHIFTED) & acting
         unclear = shifted & (len(baseline.classes) > 2)
         if unclear.any():

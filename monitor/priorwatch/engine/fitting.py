@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.baseline import Baseline
+from priorwatch.engine.baseline import FAINT, Baseline
 from priorwatch.engine.classes import Classes
 from priorwatch.engine.events import Coded, Events, Scale
 from priorwatch.engine.inputs import probabilities
@@ -27,8 +27,6 @@ TOLERANCE = 0.02
 UNLABELLED_TOLERANCE = 0.25
 LEAST_ROWS = 20
 MOST_SEGMENTS = 10_000
-_LEAST_CLARITY = 0.05
-"""R2 at equal priors. Two Gaussian classes reach it at an AUC of about 0.63."""
 
 TrainingPrior = float | Mapping[str, float]
 
@@ -105,7 +103,7 @@ def _fit(
         profiles = profile(calibrated, labels, streams, cells, tilt)
         sample = _sample(calibrated, labels, fields)
         clarity = clarity_table(sample.calibrated, sample.weights)
-        too_weak = bool(profiles.prior[0] @ clarity[:, EVEN] < _LEAST_CLARITY)
+        too_weak = bool(profiles.prior[0] @ clarity[:, EVEN] < FAINT)
     else:
         cells = Cells.around(trained)
         profiles = assumed_profile(trained, cells)

@@ -7,7 +7,6 @@ import numpy as np
 from priorwatch.arrays import Floats
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.kernel import BLOCK
-from priorwatch.engine.rival import leeway
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.stats.intervals import clarity_at
 from priorwatch.stats.wilks import guard_width, score_slack
@@ -40,7 +39,6 @@ class Guard(NamedTuple):
     blur: Floats
     """``(streams, K)``: how far calibration and reference error typically move the estimate."""
     leeway: Floats
-    """``(K,)``: see :func:`priorwatch.engine.rival.leeway`."""
     joint_worth: float
     min_change: float
 
@@ -87,7 +85,7 @@ def build_guard(
         material=np.tile(np.arange(SIZES) >= (settings.min_change > 0), 2).astype(np.float64),
         slack=score_slack(profiles.softness, profiles.error, tolerance, width),
         blur=score_slack(profiles.softness, profiles.error, tolerance, 1.0) / clarity,
-        leeway=leeway(baseline),
+        leeway=baseline.leeway,
         joint_worth=joint * BLOCK / budget,
         min_change=float(settings.min_change),
     )

@@ -31,19 +31,6 @@ _OFFSETS = np.linspace(-4, 4, 129)
 _LOGITS = np.linspace(-12, 12, 241)
 _HALF_LIVES = np.array([1000.0, 4000.0])
 _STRIDE = 128
-_FAINT, _PLAIN = 0.05, 0.35
-"""Among many classes: the R2 below which a class is left alone, and from which it is followed."""
-
-
-def leeway(baseline: Baseline) -> Floats:
-    """The share of each class's shift, in logits, that may be applied without a rival to check it.
-
-    With three or more classes the cells cannot tell the explanations apart, so a class that the
-    scores barely reveal is corrected only in part.
-    """
-    if len(baseline.classes) == 2:
-        return np.ones(2)
-    return np.clip((baseline.clarity[:, EVEN] - _FAINT) / (_PLAIN - _FAINT), 0, 1)
 
 
 def _offset_shares(baseline: Baseline) -> Floats:

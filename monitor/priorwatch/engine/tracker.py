@@ -25,6 +25,10 @@ _LONGEST_STEP = 0.6
 _TALLY_ROWS = np.array([256.0, 2048.0, 16384.0])
 _SURPRISE = 6.0
 """Nats, beyond the log of the number of classes, at which a class leaps to its own tally."""
+_RECENT_ROWS = 500.0
+_YOUNG = 200.0
+"""The longer that an estimate has stood, the less a step is expected. To stretch its interval,
+recent rows must outrun it by the log of its worth over this many labelled rows, in nats."""
 _LEAP_ROWS = 8.0
 """After a leap, a class's estimate is worth this many rows of the class."""
 
@@ -36,7 +40,9 @@ class Track(NamedTuple):
     variance: Floats
     """The estimate's variance from live rows alone, times ``R2 / (p (1 - p))``."""
     lag: Floats
-    """More of the same, while a quick lane has clearly left an estimate that may be behind."""
+    """More of the same, for a shift too small to take the weight off the reference."""
+    reach: Floats
+    """How far the prior may have gone, if the estimate is behind; otherwise the estimate."""
 
 
 class _Work(NamedTuple):
@@ -63,6 +69,8 @@ class Tracker(NamedTuple):
     """``(streams, K, 3, 2)``: at three memories, each class's rows as found and as predicted."""
     unsettled: Floats
     """``(streams, K)``: the least doubt of a class that has leapt."""
+    recent: Floats
+    """``(streams, K, 3)``: fading sums of all rows, and of a class's, found and predicted."""
 
     @classmethod
     def at(cls, reference: Floats) -> "Tracker":
@@ -73,12 +81,13 @@ class Tracker(NamedTuple):
         priors = np.repeat(reference[:, :, None], _LANES, axis=2)
         decided, unsettled = np.zeros((2, *reference.shape))
         tallies = np.zeros((*reference.shape, len(_TALLY_ROWS), 2))
-        return cls(priors, doubt, weights, decided, tallies, unsettled)
+        recent = np.zeros((*reference.shape, 3))
+        return cls(priors, doubt, weights, decided, tallies, unsettled, recent)
 
     def follow(self, blocks: Blocks, reference: Floats, clarity: Floats) -> Track:
         """Learn from the blocks."""
         size, classes = len(blocks.stream), reference.shape[1]
-        track = Track(*np.empty((3, size, classes)))
+        track = Track(*np.empty((4, size, classes)))
         work = _Work(np.empty((classes, _LANES)), *np.empty((3, _LANES)))
         _follow(self, blocks, reference, clarity, work, track)
         return track
@@ -162,10 +171,13 @@ def _maximise(
         totals[j], spread[j] = j == 0, 0.0
     for k in range(classes):
         leap, found, predicted = 1.0, 0.0, 0.0
+        for j in range(_LANES):
+            found += weights[j] * priors[k, j] * sums[k, j] / reference[k]
+            predicted += weights[j] * priors[k, j] * rows
+        recent, keep = state.recent[s, k], 1 - rows / _RECENT_ROWS
+        recent[0] = recent[0] * keep + rows
+        recent[1], recent[2] = recent[1] * keep + found, recent[2] * keep + predicted
         if classes > 2:
-            for j in range(_LANES):
-                found += weights[j] * priors[k, j] * sums[k, j] / reference[k]
-                predicted += weights[j] * priors[k, j] * rows
             leap = _leap(state.tallies[s, k], found, predicted, rows, surprising)
         if leap != 1:
             unsettled[k] = predicted / rows * max(leap, 1.0) / _LEAP_ROWS
@@ -187,13 +199,30 @@ def _maximise(
 
 
 @kernel
+def _clarity_at(table: Floats, share: float) -> float:
+    root = np.sqrt(max(min(share, 1 - share), 0.0) / 2)
+    return float(table[int((len(table) - 1) * (root if share < 0.5 else 1 - root) + 0.5)])
+
+
+@kernel
+def _reach(recent: Floats, estimate: float, r2: float, needed: float) -> float:
+    """The far end of the recent rows' own interval, if they have clearly outrun the estimate."""
+    rows, found, predicted = recent[0], recent[1], recent[2]
+    own = min(max((predicted + (found - predicted) / r2) / rows, 0.0), 1.0)
+    gap, worth = own - estimate, rows * r2 * (1 + rows / _RECENT_ROWS)
+    # The variance a third of the way along allows for the skew of a rare class's counts.
+    along = estimate + gap / 3
+    if gap * (found - predicted) <= 0 or gap**2 * worth < 2 * needed * along * (1 - along):
+        return estimate
+    return float(min(max(own + np.sign(gap) * 2 * np.sqrt(own * (1 - own) / worth), 0.0), 1.0))
+
+
+@kernel
 def _mean_clarity(estimate: Floats, clarity: Floats) -> float:
     informed = whole = 0.0
     for k in range(len(estimate)):
         share = estimate[k]
-        root = np.sqrt(max(min(share, 1 - share), 0.0) / 2)
-        place = (clarity.shape[1] - 1) * (root if share < 0.5 else 1 - root)
-        informed += share * (1 - share) * clarity[k, int(place + 0.5)]
+        informed += share * (1 - share) * _clarity_at(clarity[k], share)
         whole += share * (1 - share)
     return informed / whole
 
@@ -209,18 +238,19 @@ def _follow(
         _expect(state, blocks, b, reference[s], work)
         _maximise(state, s, rows, reference[s], work, estimate)
 
-        r2, mixed, ahead = _mean_clarity(estimate, clarity), 0.0, 0.0
+        r2, mixed = _mean_clarity(estimate, clarity), 0.0
         for j in range(_LANES):
             wander = (_STEPS[j] / BLOCK) ** 2 * r2 * rows
             doubt[j] = doubt[j] / (1 + doubt[j] * rows * r2) + wander
             mixed += weights[j] * (doubt[j] + spread[j])
-            if 1 < j < _LANES - 2:
-                ahead = max(ahead, spread[j] - doubt[j] * (1 if classes == 2 else 0.6))
         # The reference lane keeps its weight through small shifts, so it is less sure than it says.
-        lag = max(ahead - mixed, 2 * weights[0] * doubt[0])
+        lag = 2 * weights[0] * doubt[0]
+        needed = -np.log(doubt[1] * _YOUNG)
         for k in range(classes):
             state.unsettled[s, k] /= 1 + state.unsettled[s, k] * rows * r2
             out.variance[b, k], out.lag[b, k] = max(mixed, state.unsettled[s, k]) * r2, lag * r2
+            own = _clarity_at(clarity[k], estimate[k])
+            out.reach[b, k] = _reach(state.recent[s, k], estimate[k], own, needed)
 
         pool = 0.0
         for j in range(_LANES):
