@@ -33,7 +33,9 @@ def _started(kind: Any, **options: Any) -> Any:
     with ExitStack() as undo:
 
         def network(**settings: Any) -> Any:
-            return undo.enter_context(closing(KafkaNetClient(**settings)))
+            made = undo.enter_context(closing(KafkaNetClient(**settings)))
+            made.cluster.config["allow_auto_create_topics"] = False  # As an option it is ignored.
+            return made
 
         client = kind(**options, kafka_client=network)
         undo.pop_all()
@@ -73,7 +75,7 @@ class PureCluster(Cluster):
             "bootstrap_timeout_ms": _REQUEST_MS,
             "reconnect_backoff_max_ms": 1000,
         }
-        self._lean = self._options | {"metrics_enabled": False, "allow_auto_create_topics": False}
+        self._lean = self._options | {"metrics_enabled": False}
         _log.cause = _Log.cause
         try:
             self._admin = KafkaAdminClient(**self._options, request_timeout_ms=_REQUEST_MS)
