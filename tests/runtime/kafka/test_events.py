@@ -158,10 +158,12 @@ def test_late_labels_find_events_that_a_dead_learner_had_seen(deploy, topic):
     assert app.records("alerts") == []
 
     late = [{"id": number, "label": label} for number, label in enumerate(labels.tolist())]
-    app.topics.write(f"{topic}.labels", [{"id": 5}, *late], partition=0)
+    bad = [{"id": 5}, {"id": 5, "label": "cat"}]
+    app.topics.write(f"{topic}.labels", [*bad, *late], partition=0)
     app.start()
-    until(lambda: app.topics.consumed(f"priorwatch.{topic}.labels", f"{topic}.labels") > 40_000)
+    until(lambda: app.topics.consumed(f"priorwatch.{topic}.labels", f"{topic}.labels") > 40_001)
     app.write(predictions(scores[:2000], 40_000))  # Labels count when a block of events closes.
     until(lambda: app.incidents("performance"))
-    (reject,) = app.records("rejected")
-    assert (reject["topic"], reject["offset"]) == (f"{topic}.labels", 0)
+    bare, foreign = app.records("rejected")
+    assert (bare["topic"], bare["offset"]) == (f"{topic}.labels", 0)
+    assert (foreign["offset"], foreign["reason"]) == (1, "no model has the class 'cat'")

@@ -11,14 +11,14 @@ from contextlib import closing
 import numpy as np
 
 from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.events import Coded
+from priorwatch.engine.events import Coded, Events
 from priorwatch.engine.joiner import Joiner
 from priorwatch.engine.scorer import Scored
 from priorwatch.engine.summary import Labelled
 from priorwatch.runtime.kafka import wire
 from priorwatch.runtime.kafka.batches import Reader
 from priorwatch.runtime.kafka.control import Bulletin
-from priorwatch.runtime.kafka.worker import Worker, fingerprint
+from priorwatch.runtime.kafka.worker import Setup, Worker, fingerprint
 from priorwatch.runtime.replay import label_decoder
 
 _MAX_TEXT = 200
@@ -52,6 +52,27 @@ def scores_to_remember(
             )
 
 
+def _sort_labels(
+    events: Events, count: int, setup: Setup
+) -> tuple[list[str | None], list[str | None], dict[int, str]]:
+    """The ids and labels that can be used, and why each other row cannot."""
+    ids, labels, rejects = [], [], dict(events.faults)
+    names = events.label.names if events.label else []
+    classes = [model.baseline.classes for model in setup.catalog.models.values()]
+    known = [any(each.index(name) >= 0 for each in classes) for name in names]
+    for row in range(count):
+        code = events.label.codes[row] if events.label else -1
+        if not events.ids or events.ids[row] is None or code < 0:
+            fields = setup.config.input
+            rejects.setdefault(row, f"a label's message needs {fields.id} and {fields.label}")
+        elif not known[code]:
+            rejects.setdefault(row, f"no model has the class {names[code]!r}")
+        else:
+            ids.append(_short(events.ids[row]))
+            labels.append(_short(names[code]))
+    return ids, labels, rejects
+
+
 def run_forwarder(worker: Worker, bulletin: Bulletin, topic: str) -> None:
     """The role that reads the label topic, in a group of its own, until told to stop."""
     reader, names = Reader(worker, None), worker.names
@@ -78,15 +99,7 @@ def run_forwarder(worker: Worker, bulletin: Bulletin, topic: str) -> None:
             batch = reader.read(topic, polled)
             decoder = label_decoder(config.input.model_copy(update={"time": ""}))
             events = decoder.decode_records(batch.records, batch.faults)
-            ids, labels, rejects = [], [], dict(events.faults)
-            for row in range(len(batch.records)):
-                code = events.label.codes[row] if events.label else -1
-                if events.ids and events.ids[row] is not None and events.label and code >= 0:
-                    ids.append(_short(events.ids[row]))
-                    labels.append(_short(events.label.names[code]))
-                else:
-                    needed = f"{config.input.id} and {config.input.label}"
-                    rejects.setdefault(row, f"a label's message needs {needed}")
+            ids, labels, rejects = _sort_labels(events, len(batch.records), worker.setup)
             records = [
                 wire.Labels(ids[start : start + step], labels[start : start + step])
                 for start in range(0, len(ids), step)
