@@ -8,10 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Bools, Floats, Ints, likeliest
+from priorwatch.arrays import Bools, Floats, Ints, class_indices, class_scores, likeliest
 from priorwatch.errors import InputError
 
-Fields: TypeAlias = Mapping[str, Floats]
+Fields: TypeAlias = Mapping[str, ArrayLike]
 NO_FIELDS: Fields = MappingProxyType({})
 
 PROBES = (100.0, 1000.0, 10.0, 1.0, 1e4, 1e5, 1e6, 1e9, 0.1, 0.01)
@@ -117,18 +117,20 @@ class CostMatrix:
         total = false_alarm + miss
         return false_alarm / np.where(total > 0, total, np.nan)
 
-    def expected(self, posterior: Floats, fields: Fields = NO_FIELDS) -> Floats:
+    def expected(self, posterior: ArrayLike, fields: Fields = NO_FIELDS) -> Floats:
         """``(n, actions)`` expected costs for ``(n, classes)`` probabilities."""
+        posterior = class_scores(posterior, len(self.classes))
         expected = posterior @ self.constant.T
         for name, table in self.factors.items():
             expected += _field(fields, name)[:, None] * (posterior @ table.T)
         return expected
 
-    def decide(self, posterior: Floats, fields: Fields = NO_FIELDS) -> Ints:
+    def decide(self, posterior: ArrayLike, fields: Fields = NO_FIELDS) -> Ints:
         """The index of each row's cheapest action. Fields must be finite.
 
         Between two actions for two classes a tie goes to the second, otherwise to the first.
         """
+        posterior = class_scores(posterior, len(self.classes))
         if self.threshold is not None:
             return (posterior[:, 1] >= self.threshold).astype(np.int64)
         if self.constant.shape == (2, 2):
@@ -139,9 +141,12 @@ class CostMatrix:
         cheapest: Ints = self.expected(posterior, fields).argmin(axis=1)
         return cheapest
 
-    def realised(self, decisions: Ints, labels: Ints, fields: Fields = NO_FIELDS) -> Floats:
+    def realised(
+        self, decisions: ArrayLike, labels: ArrayLike, fields: Fields = NO_FIELDS
+    ) -> Floats:
         """What each decision cost, given the index of the true class."""
-        cells = decisions * len(self.classes) + labels
+        chosen = class_indices(decisions, len(self.actions), np.size(decisions))
+        cells = chosen * len(self.classes) + class_indices(labels, len(self.classes), len(chosen))
         costs: Floats = self.constant.take(cells)
         for name, table in self.factors.items():
             costs += table.take(cells) * _field(fields, name)

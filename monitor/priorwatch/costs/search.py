@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorwatch.arrays import class_indices
 from priorwatch.costs.matrix import NO_FIELDS, CostMatrix, Fields
 from priorwatch.errors import InputError
-from priorwatch.metrics.confusion import class_indices
 from priorwatch.metrics.ranking import Ranking
 
 

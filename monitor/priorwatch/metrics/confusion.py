@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Floats, class_indices
 from priorwatch.errors import InputError
 from priorwatch.metrics.figures import Figures, f_measure, ratio, weighted_mean
 
@@ -42,19 +42,6 @@ class Confusion:
         """Take in what another worker counted."""
         self.matrix += other.matrix
         return self
-
-
-def class_indices(values: ArrayLike, classes: int, rows: int) -> Ints:
-    """``values`` as ``(rows,)`` integers, refused unless each is from 0 to ``classes - 1``."""
-    given = np.asarray(values)
-    if given.shape != (rows,):
-        raise InputError(f"expected one label for each of {rows} rows, not the shape {given.shape}")
-    whole = given.dtype.kind in "biu" or (
-        given.dtype.kind == "f" and (given == given.round()).all()
-    )
-    if not whole or given.min(initial=0) < 0 or given.max(initial=0) >= classes:
-        raise InputError(f"classes and actions must be given as indices from 0 to {classes - 1}")
-    return given.astype(np.int64, copy=False)
 
 
 def utility_metrics(matrix: ArrayLike, utility: ArrayLike) -> Figures:

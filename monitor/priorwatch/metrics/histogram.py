@@ -3,8 +3,9 @@
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import class_indices, class_scores
 from priorwatch.metrics.figures import Curve, Figures
 from priorwatch.metrics.probability import ProbabilityLoss
 from priorwatch.metrics.ranking import Ranking
@@ -28,8 +29,10 @@ class ScoreHistogram:
     def __init__(self) -> None:
         self._counts = np.zeros((2, _BINS), np.int64)
 
-    def add(self, labels: Ints, posterior: Floats) -> Self:
+    def add(self, labels: ArrayLike, posterior: ArrayLike) -> Self:
         """Take ``(n,)`` labels, 0 or 1, and ``(n, 2)`` probabilities."""
+        posterior = class_scores(posterior, 2)
+        labels = class_indices(labels, 2, len(posterior))
         with np.errstate(divide="ignore", over="ignore"):
             odds = np.divide(posterior[:, 1], posterior[:, 0], dtype=np.float32)
         bins = odds.view(np.int32)

@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats
+from priorwatch.arrays import Floats, class_indices
 from priorwatch.errors import InputError
-from priorwatch.metrics.confusion import NO_ROWS, class_indices
+from priorwatch.metrics.confusion import NO_ROWS
 from priorwatch.metrics.figures import Curve, Figures, ratio
 
 # Tenths, for the calibration error, and finer near the ends, where rare events are scored.

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Floats, Ints, class_indices
 from priorwatch.errors import InputError
-from priorwatch.metrics.confusion import ONE_CLASS, class_indices
+from priorwatch.metrics.confusion import ONE_CLASS
 from priorwatch.metrics.figures import Curve, Figures, ratio
 
 

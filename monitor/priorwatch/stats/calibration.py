@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, pieces
+from priorwatch.arrays import Floats, class_scores, pieces
 from priorwatch.stats.correction import softmax
 
 Method = Literal["temperature", "beta", "tree"]
@@ -49,8 +50,9 @@ class Calibration:
     slopes: Floats
     bias: Floats
 
-    def __call__(self, scores: Floats) -> Floats:
+    def __call__(self, scores: ArrayLike) -> Floats:
         """Calibrate ``(n, K)`` scores."""
+        scores = class_scores(scores, len(self.bias))
         shares = np.empty(scores.shape, order="F")
         for piece in pieces(scores):
             shares[piece] = self.combine(self.link.features(scores[piece]))

@@ -64,10 +64,15 @@ def correct_posterior(
     array([0.75, 0.25])
     """
     scores, old = checked(posterior, training_prior)
+    return reweight(scores, np.maximum(checked_live(live_prior, len(old)), 1e-300) / old)
+
+
+def checked_live(live_prior: ArrayLike, classes: int) -> Floats:
+    """Return ``(..., classes)`` priors as an array, or raise ``InputError``."""
     new = np.asarray(live_prior, np.float64)
-    if new.shape[-1:] != old.shape or not np.all(new >= 0) or not np.allclose(new.sum(-1), 1):
-        raise InputError(f"the live prior must be {len(old)} shares that add up to 1")
-    return reweight(scores, np.maximum(new, 1e-300) / old)
+    if new.shape[-1:] != (classes,) or not np.all(new >= 0) or not np.allclose(new.sum(-1), 1):
+        raise InputError(f"the live prior must be {classes} shares that add up to 1")
+    return new
 
 
 def checked(posterior: ArrayLike, training_prior: ArrayLike) -> tuple[Floats, Floats]:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from priorwatch.arrays import Floats, pieces
 from priorwatch.errors import InputError
-from priorwatch.stats.correction import checked
+from priorwatch.stats.correction import checked, checked_live
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ def row_weights(scores: Floats, weights: ArrayLike | None) -> Floats:
     counts = np.ones(len(scores)) if weights is None else np.asarray(weights, np.float64)
     if scores.ndim != 2 or counts.shape != (len(scores),) or not counts.sum() > 0:
         raise InputError("expected at least one row of scores, and one weight for each row")
+    if counts.min() < 0:
+        raise InputError("weights must not be negative")
     return counts
 
 
@@ -38,7 +40,8 @@ def log_likelihood(
 ) -> float:
     """The log-likelihood ratio of ``live_prior`` to ``training_prior``, given ``(n, K)`` scores."""
     scores, prior = checked(posterior, training_prior)
-    return float(row_weights(scores, weights) @ np.log(scores @ (np.asarray(live_prior) / prior)))
+    ratios = checked_live(live_prior, len(prior)) / prior
+    return float(row_weights(scores, weights) @ np.log(scores @ ratios))
 
 
 def estimate_prior(

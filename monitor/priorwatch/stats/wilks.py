@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats
+from priorwatch.arrays import Floats, class_scores
 from priorwatch.stats.correction import checked
 from priorwatch.stats.em import PriorEstimate, estimate_prior, row_weights
 
@@ -50,7 +50,7 @@ def guard_tolerance(reference: ArrayLike, logit_error: float = 0.02) -> Floats:
     It covers a calibration error of ``logit_error`` and the sampling error of ``reference``, the
     ``(n, K)`` calibrated scores whose mean is the training prior.
     """
-    scores = np.asarray(reference, np.float64)
+    scores = class_scores(reference)
     slack = score_slack(
         (scores * (1 - scores)).mean(axis=0),
         mean_error(scores.var(axis=0), len(scores)),
