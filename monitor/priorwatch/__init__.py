@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from priorwatch.engine.records import Alert, Policy, Status
     from priorwatch.errors import InputError
 
+    __version__: str
+
 # SklearnClassifier is left out, so that ``import *`` works without scikit-learn.
 __all__ = [
     "Alert",
@@ -51,14 +53,20 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
+def _load(name: str) -> object:
     from importlib import import_module
 
     if name in _HOMES:
         return getattr(import_module(f"priorwatch.{_HOMES[name]}"), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version("priorwatch")
     if name in __all__:
         return import_module(f"priorwatch.{name}")
     raise AttributeError(f"module 'priorwatch' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -7,13 +7,21 @@ from typing import Any, TextIO
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.files.records import nested_columns, to_columns
+from priorwatch_connectors.files.records import (
+    MAX_FIELDS,
+    TOO_MANY_FIELDS,
+    nested_columns,
+    to_columns,
+)
 from priorwatch_connectors.files.rows import Fault, Rows
 from priorwatch_connectors.files.text import fault, read_block, unreadable
 
 MAX_DEPTH = 200
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+_MOST_CELLS = 1 << 22
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _ERRORS = (msgspec.DecodeError, RecursionError, ValueError)
@@ -21,20 +29,40 @@ _ERRORS = (msgspec.DecodeError, RecursionError, ValueError)
 
 def read_jsonl(block: str, text: TextIO, paths: Collection[str]) -> Iterator[Rows]:
     """Read a file whose first ``block`` has been taken from ``text``."""
-    start = "".join(block[:1000].split())
-    if start.startswith("[{") or block.lstrip().startswith("{\n"):
+    top = "".join(block[:1000].split())
+    if top.startswith("[{") or block.lstrip().startswith("{\n"):
         raise ConnectorError(
             "this is one JSON document, not one object per line; jq -c '.[]' converts an array"
         )
-    first = 1
+    first, fields = 1, set[str]()
     while block:
-        yield parse_jsonl(block, paths, first)
+        records, numbers, faults = _parse(block, first)
+        for start, stop, keys in _spans(records, 0, len(records)):
+            if len(fields := fields | keys) > MAX_FIELDS:
+                raise ConnectorError(TOO_MANY_FIELDS)
+            some = records[start:stop]
+            own = {row - start: why for row, why in faults.items() if start <= row < stop}
+            yield Rows(to_columns(some), numbers[start:stop], own, nested_columns(some, paths))
         first += block.count("\n")
         block = read_block(text)
 
 
-def parse_jsonl(block: str, paths: Collection[str] = (), first: int = 1) -> Rows:
-    """Parse whole lines, numbered from ``first``, and look up the dotted ``paths`` in them."""
+def _spans(
+    records: list[dict[str, Any]], start: int, stop: int
+) -> Iterator[tuple[int, int, set[str]]]:
+    """Runs of records with their fields. A field takes a whole column, however few have it."""
+    keys = set[str]().union(*records[start:stop])
+    if len(keys) * (stop - start) <= _MOST_CELLS or len(keys) > MAX_FIELDS:
+        yield start, stop, keys
+    else:
+        yield from _spans(records, start, middle := (start + stop) // 2)
+        yield from _spans(records, middle, stop)
+
+
+def _parse(
+    block: str, first: int
+) -> tuple[list[dict[str, Any]], NDArray[np.int64], dict[int, Fault]]:
+    """Parse whole lines, numbered from ``first``."""
     lines = block.removesuffix("\n").split("\n")
     numbers = np.arange(first, first + len(lines))
     faults: dict[int, Fault] = {}
@@ -49,9 +77,10 @@ def parse_jsonl(block: str, paths: Collection[str] = (), first: int = 1) -> Rows
             try:
                 records.append(parse_object(line))
             except _ERRORS as error:
-                faults[len(records)] = fault(line, f"the line is not a JSON object: {error}")
+                why = _TOO_DEEP if isinstance(error, RecursionError) else error
+                faults[len(records)] = fault(line, f"the line is not a JSON object: {why}")
                 records.append({})
-    return Rows(to_columns(records), numbers, faults, nested_columns(records, paths))
+    return records, numbers, faults
 
 
 def parse_object(line: str) -> dict[str, Any]:
@@ -71,5 +100,5 @@ def parse_object(line: str) -> dict[str, Any]:
             inner = (node.values() if isinstance(node, dict) else node for node in level)
             level = [item for items in inner for item in items if isinstance(item, dict | list)]
         if level:
-            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+            raise ValueError(_TOO_DEEP)
     return record

@@ -10,6 +10,7 @@ import pyarrow as pa
 from priorwatch_connectors.errors import ConnectorError
 
 MAX_FIELDS = 10_000
+TOO_MANY_FIELDS = f"the events have more than {MAX_FIELDS:,} different fields"
 EXACT_IN_FLOAT = 2**53
 
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
@@ -48,7 +49,7 @@ def to_columns(
     """One column for each key of any record, or for those that ``keep`` accepts."""
     keys = list(filter(keep, dict.fromkeys(chain.from_iterable(records))))
     if len(keys) > MAX_FIELDS:
-        raise ConnectorError(f"the events have more than {MAX_FIELDS:,} different fields")
+        raise ConnectorError(TOO_MANY_FIELDS)
     return {key: to_array([record.get(key) for record in records]) for key in keys}
 
 

@@ -11,9 +11,11 @@ import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -22,7 +24,13 @@ from priorwatch_connectors.files.rows import Rows
 from priorwatch_connectors.files.text import read_block
 
 STDIN = "-"
-_LOG_NAME = re.compile(r"[^._].*\.(csv|tsv|jsonl|ndjson|json|parquet)(\.gz)?", re.IGNORECASE)
+_LOG_NAME = re.compile(r"[^._].*\.(csv|tsv|jsonl|ndjson|json|parquet|parq|pq)(\.gz)?", re.I)
+_PARTITION = re.compile(r"([^._=][^=]*)=(.*)|\d[\d_T:-]*")
+"""A folder that holds part of a log: ``region=eu``, ``2024`` or ``2024-03-05``."""
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_OTHER_FORMATS = re.compile(
+    rb"PK\x03\x04|\x28\xb5\x2f\xfd|\xd0\xcf\x11\xe0|BZh\d1A|\xfd7zXZ|ARROW1|Obj\x01|\x93NUMPY"
+)
 
 
 @dataclass(frozen=True)
@@ -41,18 +49,53 @@ def expand(patterns: Sequence[str]) -> list[str]:
     """The files named, in that order. Within a folder or pattern, part-9 precedes part-10."""
     files = []
     for pattern in patterns:
-        if os.path.isdir(pattern):
-            names = filter(_LOG_NAME.fullmatch, os.listdir(pattern))
-            found = [os.path.join(pattern, name) for name in names]
-        elif pattern == STDIN or os.path.exists(pattern):
-            found = [pattern]
-        else:
-            found = list(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
-        if not found:
-            what = "holds no log files" if os.path.isdir(pattern) else "no such file"
-            raise ConnectorError(f"{pattern}: {what}")
+        if pattern == STDIN or os.path.exists(pattern):
+            found = _logs_in(pattern) if pattern != STDIN and os.path.isdir(pattern) else [pattern]
+            if not found:
+                raise ConnectorError(
+                    f"{pattern}: holds no log files named .csv, .jsonl or .parquet; "
+                    f"to read others, give a pattern such as '{os.path.join(pattern, '**')}'"
+                )
+        elif not (found := _matches(pattern)):
+            hint = "; only local files are read, so copy it or pipe it in" * ("://" in pattern)
+            raise ConnectorError(f"{pattern}: no such file{hint}")
         files += sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    if files.count(STDIN) > 1:
+        raise ConnectorError("standard input can be read only once")
     return files
+
+
+def _matches(pattern: str) -> list[str]:
+    found = set()
+    for path in glob.glob(pattern, recursive=True):
+        found.update([path] if os.path.isfile(path) else _logs_at(path))
+    return sorted(found)
+
+
+def _logs_in(folder: str) -> list[str]:
+    try:
+        names = os.listdir(folder)
+    except OSError as error:
+        raise ConnectorError(f"{folder}: {error.strerror}") from None
+    return [log for name in names for log in _logs_at(os.path.join(folder, name))]
+
+
+def _logs_at(path: str) -> list[str]:
+    """Folders of other names are left alone: one may hold an earlier run's results."""
+    named = _LOG_NAME.fullmatch(name := Path(path).name)
+    if os.path.isdir(path):
+        return _logs_in(path) if named or _PARTITION.fullmatch(name) else []
+    return [path] if named else []
+
+
+def _partition_values(path: str) -> dict[str, str | None]:
+    """The columns that a partitioned table keeps in the names of its folders."""
+    folders = takewhile(bool, map(_PARTITION.fullmatch, Path(display_name(path)).parts[-2::-1]))
+    return {
+        unquote(each[1]): None if each[2] == _NULL_PARTITION else unquote(each[2])
+        for each in list(folders)[::-1]
+        if each and each[1]
+    }
 
 
 def display_name(path: str) -> str:
@@ -72,14 +115,23 @@ def copy_pipes(files: Sequence[str], folder: Path) -> dict[str, str]:
 
 
 def _open(path: str) -> AbstractContextManager[Any]:
+    if path == STDIN and sys.stdin is None:
+        raise ConnectorError("there is no standard input to read")
     return nullcontext(sys.stdin.buffer) if path == STDIN else open(path, "rb")
 
 
 def read_file(path: str, how: Reading, copy: str | None = None) -> Iterator[tuple[Rows, float]]:
     """Yield a file's rows, with the share of it that has been read (0 for a pipe)."""
+    values = _partition_values(path)
     try:
         with ExitStack() as stack:
-            yield from _read(copy or path, how, stack)
+            for rows, share in _read(copy or path, how, stack):
+                more = {
+                    name: pa.repeat(pa.scalar(value, pa.string()), len(rows))
+                    for name, value in values.items()
+                    if name not in rows.columns
+                }
+                yield replace(rows, columns={**rows.columns, **more}), share
     except UnicodeError:
         raise ConnectorError(f"{display_name(path)}: not {how.encoding} text") from None
     except (ConnectorError, OSError, EOFError, zlib.error, pa.ArrowException) as error:
@@ -93,8 +145,8 @@ def _read(path: str, how: Reading, stack: ExitStack) -> Iterator[tuple[Rows, flo
     stream = raw
     if raw.peek(2).startswith(b"\x1f\x8b"):
         stream = stack.enter_context(gzip.GzipFile(fileobj=raw))
-    magic = stream.peek(4)[:4]
-    if how.format == "parquet" or (how.format is None and magic == b"PAR1"):
+    magic = stream.peek(8)[:8]
+    if how.format == "parquet" or (how.format is None and magic.startswith(b"PAR1")):
         from priorwatch_connectors.files.parquet import read_parquet
 
         if stream is not raw or not size:  # Parquet's index is at its end.
@@ -103,8 +155,11 @@ def _read(path: str, how: Reading, stack: ExitStack) -> Iterator[tuple[Rows, flo
             stream = copy
         yield from read_parquet(stream, how.paths)
         return
-    if magic in (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xd0\xcf\x11\xe0"):
-        raise ConnectorError("this is a workbook or an archive; give CSV, JSON Lines or Parquet")
+    if _OTHER_FORMATS.match(magic):
+        raise ConnectorError(
+            "this is a workbook, an archive or another binary format; "
+            "give CSV, JSON Lines or Parquet, plain or gzipped"
+        )
     text = io.TextIOWrapper(stream, how.encoding, errors="surrogateescape")
     stack.callback(text.detach)
     for rows in _read_text(text, how):

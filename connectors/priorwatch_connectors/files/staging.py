@@ -15,19 +15,19 @@ def staged(folder: Path, names: Collection[str], inputs: Iterable[str] = ()) -> 
 
     A name that was not written is removed from ``folder``, so that two runs never mix there.
     """
-    existing = [folder / name for name in names if (folder / name).exists()]
+    existing = [folder / name for name in names if os.path.exists(folder / name)]
     for source in filter(os.path.exists, inputs):
         if any(target.samefile(source) for target in existing):
             raise ConnectorError(f"{source} is an input, and would be overwritten; change --out")
     for target in existing:
         if not target.is_file():
             raise ConnectorError(f"{target} is in the way: it is not a plain file")
-    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    created = [path for path in (folder, *folder.parents) if not os.path.exists(path)]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(prefix=".priorwatch-", dir=folder)
     except OSError as error:
-        reason = "it is a file" if folder.is_file() else error.strerror
+        reason = "it is a file" if os.path.isfile(folder) else error.strerror
         raise ConnectorError(f"cannot write in the folder {folder}: {reason}") from None
     try:
         with scratch:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from priorwatch_connectors.files.arrow import spelt_column
 from priorwatch_connectors.files.records import EXACT_IN_FLOAT
 
 GROUP_BYTES = 16 << 20
@@ -92,8 +93,27 @@ class TableWriter:
         settled = self._path.with_suffix(".settled")
         with _Sink(settled, schema) as sink:
             for batch in self._written(spool):
-                sink.write(batch if batch.schema == schema else _conform(batch, schema))
-        settled.replace(self._path)
+                sink.write(batch if batch.schema == schema else self._conform(batch, schema))
+        if schema == pa.schema(self._types):
+            settled.replace(self._path)
+        else:
+            self._settle(spool)
+
+    def _conform(self, batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+        """A column that turns out not to fit its type is left null, to be text on a next pass."""
+        given, arrays = dict(zip(batch.schema.names, batch.columns, strict=True)), []
+        blanks = {kind: pa.nulls(len(batch), kind) for kind in {*schema.types}}
+        for name, kind in zip(schema.names, schema.types, strict=True):
+            column = given.get(name)
+            if column is None or column.null_count == len(column):
+                arrays.append(blanks[kind])
+                continue
+            try:
+                arrays.append(spelt_column(column) if kind == pa.string() else column.cast(kind))
+            except pa.ArrowException:
+                self._types[name] = pa.string()
+                arrays.append(blanks[kind])
+        return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     def _written(self, spool: IO[bytes]) -> Iterator[pa.RecordBatch]:
         for group in sorted({self._first_group, *self._spooled}):
@@ -119,23 +139,6 @@ def _narrowest(text: pa.Array) -> tuple[pa.DataType, pa.Array]:
         if pc.all(pc.match_substring_regex(text, pattern)).as_py():
             return kind, text
     return pa.string(), text
-
-
-def _conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    given, blank = dict(zip(batch.schema.names, batch.columns, strict=True)), pa.nulls(len(batch))
-    arrays = [_cast(given.get(field.name, blank), field.type) for field in schema]
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    if column.null_count == len(column):
-        return pa.nulls(len(column), kind)
-    try:
-        return column.cast(kind)
-    except pa.ArrowException:
-        if kind != pa.string():
-            raise
-        return pa.array([None if item is None else str(item) for item in column.to_pylist()], kind)
 
 
 class _Sink:

@@ -94,6 +94,8 @@ class _Route:
         if isinstance(score, Mapping):
             names = class_order(classes, [str(frames.plain(key)) for key in score] or [""])
             return names, [classes.index(name) for name in names]
+        if hasattr(score, "items") and list(score.index) != list(range(len(score))):
+            return self._columns(dict(score.items()))  # A pandas series that names its classes.
         if self._order is None:
             names = class_order(classes, self._stated)
             self._order = names, [classes.index(name) for name in names]

@@ -1,6 +1,6 @@
 """Turns arrays, lists and data frames into the rows that a file reader would have given."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 from priorwatch.errors import InputError
 from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.numbers import as_names
-from priorwatch_connectors.files.parquet import nested_members, plain_column
+from priorwatch_connectors.files.arrow import members, nested_members, plain_column
 from priorwatch_connectors.files.records import nested_columns, to_array
 from priorwatch_connectors.files.rows import Rows, distinct_names
 
@@ -43,13 +43,14 @@ def column(values: Any) -> pa.Array:
         raise InputError("expected a column of values: a list, a flat array or a series")
     if not hasattr(values, "__len__"):
         values = list(values)
+    # Arrow would take these for their storage: a count of periods, or an address in memory.
+    if type(getattr(values, "dtype", None)).__name__ in ("PeriodDtype", "Object"):
+        return to_array([_cell(value) for value in values])
     try:
         streamed = hasattr(values, "__arrow_c_stream__")
         array = pa.chunked_array(values) if streamed else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, UnicodeError):
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
         return to_array([_cell(value) for value in values])
-    if array.type == pa.uuid():  # The same id may come as text with its label.
-        return to_array([_cell(value) for value in array.to_pylist()])
     return plain_column(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
 
 
@@ -58,6 +59,8 @@ def _cell(value: object) -> object:
         return None if np.isnan(value) else value
     if value is None or isinstance(value, int):
         return value
+    if type(value).__name__ in ("NAType", "NaTType"):  # Those of pandas.
+        return None
     return str(value).encode(errors="backslashreplace").decode()
 
 
@@ -77,6 +80,15 @@ def sorted_labels(labels: Any) -> list[str]:
     (['9', '10'], ['10', '9'])
     """
     return spelt(column(labels).unique().sort())
+
+
+def in_memory(data: Any, score: str) -> Any:
+    """Read out an iterator, and take a pandas frame's row for the one event that it is."""
+    if isinstance(data, pa.RecordBatchReader):
+        return data.read_all()
+    if getattr(data, "ndim", 0) == 1 and hasattr(data, "items") and score in data.index:
+        return [dict(data.items())]
+    return list(data) if isinstance(data, Iterator) else data
 
 
 def is_records(data: Any) -> bool:
@@ -105,7 +117,13 @@ def score_columns(scores: Any) -> list[pa.Array] | pa.Array:
         raise InputError("expected scores: an array, a list or a data frame")
     nested = isinstance(scores, list | tuple) and not all(map(is_single, scores[:1]))
     if not nested and getattr(scores, "ndim", 1) == 1:
-        return column(scores)
+        flat = column(scores)
+        if not pa.types.is_nested(kind := getattr(flat, "storage", flat).type):
+            return flat
+        if pa.types.is_struct(kind) or pa.types.is_map(kind):
+            raise InputError("expected scores; give the fields of each event as a frame's columns")
+        columns = list(members(flat).values()) or [pa.nulls(len(flat))]
+        return columns if len(columns) > 1 else columns[0]
     table = np.asanyarray(scores, object if nested else None)
     if table.ndim != 2 or not table.shape[1]:
         raise InputError("expected (n,) scores, or (n, K) scores with K in every row")
@@ -134,10 +152,17 @@ def table_rows(table: Any, decoder: Decoder, extra: Mapping[str, Any]) -> Rows:
     keys = list(table if isinstance(table, Mapping) else _names(table))
     if len(set(keys)) < len(keys):
         raise InputError("two columns have the same name")
-    given = {
+    # A pandas index counts among the columns, as it does once the frame is saved.
+    index = table.index if hasattr(table, "set_index") else None
+    levels = [name for name in getattr(index, "names", ()) if name and decoder.uses(str(name))]
+    given = {str(name): table.index.get_level_values(name) for name in levels}
+    given |= {
         name: table[key] if decoder.uses(name) or name in roots else None
         for name, key in zip(distinct_names(list(map(str, keys))), keys, strict=True)
     } | dict(extra)
+    for name, values in given.items():
+        if getattr(values, "ndim", 1) > 1:
+            raise InputError(f"{name} must be one flat column, not of shape {values.shape}")
     columns = {name: column(values) for name, values in given.items() if not is_single(values)}
     sizes = {name: len(values) for name, values in columns.items()}
     if len(set(sizes.values())) > 1:

@@ -165,7 +165,7 @@ class Monitor(Serving):
         self, prior: float | Mapping[Any, float], model: str | None = None, **order: Any
     ) -> list[Policy]:
         """Apply this prior: the positive class's share, or shares by class."""
-        if not isinstance(prior, Mapping):
+        if not hasattr(prior, "items"):  # A pandas series names its classes too.
             names = self._corrector.route(model, None, None).model.baseline.classes.names
             if len(names) > 2:
                 raise InputError("with more than two classes, give the prior by class")

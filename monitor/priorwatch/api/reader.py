@@ -1,6 +1,6 @@
 """Decodes what a caller passes, through the decoder that files and messages go through."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -90,7 +90,7 @@ class Reader:
 
     def read(self, data: Any, columns: Mapping[str, Any]) -> Batch:
         """Decode a table, or an array of scores, with more columns by keyword."""
-        data = list(data) if isinstance(data, Iterator) else data
+        data = frames.in_memory(data, self.decoder.settings.score)
         if frames.is_table(data):
             # One event that lacks a field is a bad row; a frame that lacks it is a mistake.
             needs = () if frames.is_records(data) else self._needs

@@ -52,6 +52,8 @@ class Setup(NamedTuple):
 def configure(settings: Mapping[str, Any]) -> tuple[Config, list[str] | None]:
     """Read keywords: ``config``, ``classes``, shortcuts, and the file's own top-level keys."""
     given = {key: value for key, value in settings.items() if value is not None}
+    if not isinstance(given.get("labels", {}), Mapping):
+        raise InputError("labels= takes the [labels] settings; give the true classes as label=")
     path = given.pop("config", None)
     classes = frames.spelt(given.pop("classes")) if "classes" in given else None
     prior: Any = given.get("training_prior")
@@ -109,7 +111,7 @@ def source_of(
     """Rows in memory, and the class of each column if they are an array of several."""
     if isinstance(label, str):
         raise InputError(HOLDS_LABELS)
-    data = list(data) if isinstance(data, Iterator) else data
+    data = frames.in_memory(data, config.input.score)
     if not frames.is_table(data):
         data = frames.score_columns(data)
         if isinstance(data, list) and not classes:

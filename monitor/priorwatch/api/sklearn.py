@@ -1,6 +1,7 @@
 """A fitted scikit-learn classifier whose probabilities follow the class shares."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -71,12 +72,12 @@ class SklearnClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
     def update(self, X: Any, **columns: Any) -> Result:
         """Score live rows, in order, and learn from them: see :meth:`Monitor.update`."""
         scores = self._scores(X)
-        return self.monitor_.update(scores, **columns)
+        return self._in_own_labels(self.monitor_.update(scores, **columns))
 
     def estimate(self, X: Any, **columns: Any) -> Result:
         """Find one prior for all these rows, and correct them by it."""
         scores = self._scores(X)
-        return self.monitor_.estimate(scores, **columns)
+        return self._in_own_labels(self.monitor_.estimate(scores, **columns))
 
     def predict_proba(self, X: Any) -> Floats:
         """Corrected probabilities under the policy in force, in the order of ``classes_``."""
@@ -86,11 +87,15 @@ class SklearnClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
 
     def predict(self, X: Any, **fields: Any) -> NDArray[Any]:
         """The class, or the action, of least expected cost. ``fields`` are those the costs need."""
-        decisions = self._corrected(self._scores(X), fields).decision
-        labels = labels_by_decision(self.monitor_, self.classes_)
-        if not labels:
-            return decisions
-        return np.array([labels[each] for each in decisions.tolist()], self.classes_.dtype)
+        return self._in_own_labels(self._corrected(self._scores(X), fields)).decision
+
+    def _in_own_labels(self, result: Result) -> Result:
+        """The monitor would give the class ``"7"`` as a number."""
+        if not (labels := labels_by_decision(self.monitor_, self.classes_)):
+            return result
+        own = list(map(labels.get, result.decision.tolist()))
+        kind = object if result.rejects else self.classes_.dtype
+        return replace(result, decision=np.array(own, kind))
 
     def _scores(self, X: Any) -> Any:
         check_is_fitted(self)

@@ -18,7 +18,7 @@ from priorwatch_connectors.files.records import nested_columns, to_columns
 Columns = Mapping[str, pa.Array]
 
 NO_VALUE = frozenset(
-    {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "null", "NULL", "None", r"\N"}
+    {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "None", r"\N"}
 )
 """How exports spell a label or a time that is not known."""
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from priorwatch.arrays import Floats
 from priorwatch.engine.events import Coded
+from priorwatch_connectors.files.arrow import spelt_column
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -20,12 +21,23 @@ def is_numeric(column: pa.Array) -> bool:
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Spell the values without outer spaces. Empty text is null."""
-    try:
-        text = column.cast(pa.string())
-    except pa.ArrowException:
-        text = pa.array([None if value is None else repr(value) for value in column.to_pylist()])
-    text = pc.utf8_trim_whitespace(text.cast(pa.string()))
+    """Spell the values without outer spaces. Empty text is null.
+
+    A whole number is spelt alike in every type, so that it names the same class or event.
+
+    >>> as_text(pa.array([1e11, 0.5])).to_pylist()
+    ['100000000000', '0.5']
+    """
+    text = spelt_column(column)
+    if pa.types.is_decimal(column.type):
+        text = pc.replace_substring_regex(text, r"^(0)E-\d+$|\.0+$", r"\1")
+    elif pa.types.is_floating(column.type):
+        values = _to_numpy(column)
+        long = (abs(values) >= 1e6) & (abs(values) < 2**63) & (values == np.rint(values))
+        if long.any():
+            whole = pa.array(np.where(long, values, 0).astype(np.int64))
+            text = pc.if_else(long, whole.cast(pa.string()), text)
+    text = pc.utf8_trim_whitespace(text)
     lengths = pc.binary_length(text)
     if pc.min(lengths).as_py() != 0:
         return text

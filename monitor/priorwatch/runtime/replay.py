@@ -30,6 +30,8 @@ from priorwatch_connectors.files.tables import TableWriter
 FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
 MAX_INCIDENTS = 1000
 """How many of the latest incidents the summary lists. ``alerts.jsonl`` has them all."""
+MOST_NAMES = 10_000
+"""How many models a log may name, unless ``monitor.max_keys`` is higher."""
 
 
 class Replayed(NamedTuple):
@@ -65,7 +67,24 @@ def open_logs(
     """Read logs as the configuration describes them."""
     decoder = Decoder(config.input, cost_fields(config), ids=bool(config.labels.file))
     stride = _stride(config) if config.labels.file else None
-    return read_logs(logs, decoder, needed_columns(config), copies, stride)
+    chunks = read_logs(logs, decoder, needed_columns(config), copies, stride)
+    return _without_ids_for_names(chunks, config)
+
+
+def _without_ids_for_names(chunks: Iterator[Chunk], config: Config) -> Iterator[Chunk]:
+    """Each name costs as much as thousands of rows, so a column of ids is refused at once."""
+    most = max(config.monitor.max_keys, MOST_NAMES)
+    seen: dict[str, set[str]] = {"model": set(), "version": set()}
+    for chunk in chunks:
+        for key, names in seen.items():
+            names.update(getattr(getattr(chunk.events, key), "names", ()))
+            if len(names) > most:
+                raise InputError(
+                    f"{chunk.source}: the column {getattr(config.input, key)!r} names more than "
+                    f"{most:,} {key}s. If it holds ids, give --{key}-column another column, or ''; "
+                    "if not, raise monitor.max_keys"
+                )
+        yield chunk
 
 
 def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[Chunk]]:
