@@ -94,7 +94,10 @@ class Retired:
 
     def holds(self, file: Generation) -> bool:
         """Whether this is one of them. A late line makes it look newer than its successors."""
-        return any(source.inode == file.inode and source.intact() for source in self._sources())
+        for place in self._places:  # Asked of every file in the folder, so kept plain and quick.
+            if place.source and place.source.inode == file.inode and place.source.intact():
+                return True
+        return False
 
     def knows(self, file: Generation) -> bool:
         """Whether this is one of them, or the compressed copy of one."""

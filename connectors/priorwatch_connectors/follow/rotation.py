@@ -4,8 +4,12 @@ import os
 import re
 import stat
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+_path_of = lru_cache(1 << 14)(Path)
+"""A catch-up lists the folder twice for each file, and making paths would be most of that."""
 
 
 class Generation(NamedTuple):
@@ -41,7 +45,7 @@ def generations(path: Path, inode: int) -> list[Generation]:
         being_compressed = name.endswith(".gz") and name[:-3] in entries
         if being_compressed or not (match or entry.inode() == inode):
             continue
-        found = _describe(path.parent / name, named=bool(match))
+        found = _describe(_path_of(entry.path), named=bool(match))
         if found and not (live and live.inode == found.inode):
             # Where times tie, a higher counter is older and a later date is newer.
             number = (match[1] or match[2]) if match else ""
