@@ -8,8 +8,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Bools, Floats, Ints, class_indices, class_scores, likeliest
+from priorwatch.arrays import Bools, Floats, Ints, likeliest
 from priorwatch.errors import InputError
+from priorwatch.stats.shapes import class_indices, class_scores
 
 Fields: TypeAlias = Mapping[str, ArrayLike]
 NO_FIELDS: Fields = MappingProxyType({})

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import class_indices
 from priorwatch.costs.matrix import NO_FIELDS, CostMatrix, Fields
 from priorwatch.errors import InputError
 from priorwatch.metrics.ranking import Ranking
+from priorwatch.stats.shapes import class_indices
 
 
 class BestThreshold(NamedTuple):

@@ -11,9 +11,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, class_indices
+from priorwatch.arrays import Floats
 from priorwatch.errors import InputError
 from priorwatch.metrics.figures import Figures, f_measure, ratio, weighted_mean
+from priorwatch.stats.shapes import class_indices
 
 NO_ROWS = "there are no labelled rows"
 ONE_CLASS = "it needs rows of both classes"

@@ -5,10 +5,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import class_indices, class_scores
 from priorwatch.metrics.figures import Curve, Figures
 from priorwatch.metrics.probability import ProbabilityLoss
 from priorwatch.metrics.ranking import Ranking
+from priorwatch.stats.shapes import class_indices, class_scores
 
 # The leading bits of a float32 are its logarithm, near enough, and far cheaper to come by.
 _DROPPED_BITS = 17

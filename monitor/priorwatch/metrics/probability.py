@@ -5,10 +5,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, class_indices
+from priorwatch.arrays import Floats
 from priorwatch.errors import InputError
 from priorwatch.metrics.confusion import NO_ROWS
 from priorwatch.metrics.figures import Curve, Figures, ratio
+from priorwatch.stats.shapes import class_indices
 
 # Tenths, for the calibration error, and finer near the ends, where rare events are scored.
 _TAIL = np.array([0.001, 0.003, 0.01, 0.03])

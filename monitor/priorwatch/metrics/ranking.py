@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, Ints, class_indices
+from priorwatch.arrays import Floats, Ints
 from priorwatch.errors import InputError
 from priorwatch.metrics.confusion import ONE_CLASS
 from priorwatch.metrics.figures import Curve, Figures, ratio
+from priorwatch.stats.shapes import class_indices
 
 
 class Ranking:

@@ -6,8 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, class_scores, pieces
+from priorwatch.arrays import Floats, pieces
 from priorwatch.stats.correction import softmax
+from priorwatch.stats.shapes import class_scores
 
 Method = Literal["temperature", "beta", "tree"]
 

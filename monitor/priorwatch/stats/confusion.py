@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, class_indices
+from priorwatch.arrays import Floats
+from priorwatch.stats.shapes import class_indices
 
 
 def confusion_matrix(

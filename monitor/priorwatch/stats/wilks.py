@@ -7,9 +7,10 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from priorwatch.arrays import Floats, class_scores
+from priorwatch.arrays import Floats
 from priorwatch.stats.correction import checked
 from priorwatch.stats.em import PriorEstimate, estimate_prior, row_weights
+from priorwatch.stats.shapes import class_scores
 
 REFERENCE_RISK = 0.01
 """The chance that a reference is so unlucky a sample that it lies outside its own guard."""
