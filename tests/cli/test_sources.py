@@ -158,6 +158,11 @@ def test_fields_are_counted_over_the_whole_file(tmp_path, monkeypatch):
 
 
 def test_a_model_column_full_of_ids_is_refused(write):
-    log = write("log.parquet", score=np.full(10_001, 0.5), model=np.arange(10_001))
-    assert "'model' names more than 10,000 models" in replay(log, status=2)
-    assert len(replay(log, "--model-column", "")) == 10_001
+    log = write("log.parquet", score=np.full(100_001, 0.5), model=np.arange(100_001))
+    assert "'model' names more than 100,000 models" in replay(log, status=2)
+    assert len(replay(log, "--model-column", "")) == 100_001
+
+
+def test_parquet_with_two_score_columns_is_refused():
+    pq.write_table(pa.table([SCORES, SCORES[::-1]], names=["score", "score"]), "log.parquet")
+    assert "two columns are called 'score'" in replay("log.parquet", status=2)

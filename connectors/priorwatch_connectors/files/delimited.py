@@ -59,11 +59,7 @@ def find_header(
         raise ConnectorError(f"line {header.line}: {reason}")
     if len(header.names) > MAX_FIELDS:
         raise ConnectorError(f"there are more than {MAX_FIELDS:,} columns")
-    names = distinct_names(header.names)
-    for given, name in zip(header.names, names, strict=True):
-        if given != name and is_wanted(given):
-            raise ConnectorError(f"two columns are called {given!r}")
-    return header._replace(names=names)
+    return header._replace(names=distinct_names(header.names, is_wanted))
 
 
 def read_csv(

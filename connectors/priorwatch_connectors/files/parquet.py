@@ -1,6 +1,6 @@
 """Reads Parquet a batch at a time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ BATCH_BYTES = 32 << 20
 _SAMPLE_ROWS = 256
 
 
-def read_parquet(file: Any, paths: Collection[str]) -> Iterator[tuple[Rows, float]]:
+def read_parquet(
+    file: Any, paths: Collection[str], is_wanted: Callable[[str], bool]
+) -> Iterator[tuple[Rows, float]]:
     """Yield rows, with the share of the file that has been read."""
     reader = pq.ParquetFile(
         file,
@@ -30,7 +32,7 @@ def read_parquet(file: Any, paths: Collection[str]) -> Iterator[tuple[Rows, floa
         page_checksum_verification=True,
     )
     about = reader.metadata
-    names = distinct_names(reader.schema_arrow.names)
+    names = distinct_names(reader.schema_arrow.names, is_wanted)
     if about.num_columns > MAX_FIELDS:
         raise ConnectorError(f"there are more than {MAX_FIELDS:,} columns")
     if not names:

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from priorwatch_connectors.errors import ConnectorError
+
 GATHERED_BYTES = 32 << 20
 
 
@@ -86,8 +88,10 @@ def _drain(held: list[Rows]) -> Rows:
     )
 
 
-def distinct_names(names: list[str]) -> list[str]:
-    """Name the nameless columns, and number the repeats.
+def distinct_names(
+    names: list[str], is_wanted: Callable[[str], bool] = lambda _: False
+) -> list[str]:
+    """Name the nameless columns, and number the repeats. A wanted column may not repeat.
 
     >>> distinct_names(["", "a", "a"])
     ['column_1', 'a', 'a_2']
@@ -96,6 +100,8 @@ def distinct_names(names: list[str]) -> list[str]:
     taken = set(names)
     for position, given in enumerate(names, 1):
         name = stem = given or f"column_{position}"
+        if given and given in distinct and is_wanted(given):
+            raise ConnectorError(f"two columns are called {given!r}")
         copy = 1
         while name in distinct or (name != given and name in taken):
             copy += 1

@@ -153,7 +153,7 @@ def _read(path: str, how: Reading, stack: ExitStack) -> Iterator[tuple[Rows, flo
             copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(stream, copy)
             stream = copy
-        yield from read_parquet(stream, how.paths)
+        yield from read_parquet(stream, how.paths, how.is_wanted)
         return
     if _OTHER_FORMATS.match(magic):
         raise ConnectorError(

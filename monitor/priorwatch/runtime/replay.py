@@ -30,7 +30,7 @@ from priorwatch_connectors.files.tables import TableWriter
 FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
 MAX_INCIDENTS = 1000
 """How many of the latest incidents the summary lists. ``alerts.jsonl`` has them all."""
-MOST_NAMES = 10_000
+MOST_NAMES = 100_000
 """How many models a log may name, unless ``monitor.max_keys`` is higher."""
 
 
@@ -72,7 +72,7 @@ def open_logs(
 
 
 def _without_ids_for_names(chunks: Iterator[Chunk], config: Config) -> Iterator[Chunk]:
-    """Each name costs as much as thousands of rows, so a column of ids is refused at once."""
+    """Each name costs as much as thousands of rows, so a column of ids is refused."""
     most = max(config.monitor.max_keys, MOST_NAMES)
     seen: dict[str, set[str]] = {"model": set(), "version": set()}
     for chunk in chunks:
