@@ -3,6 +3,7 @@
 import argparse
 import base64
 import contextlib
+import fcntl
 import os
 import re
 import secrets
@@ -91,7 +92,8 @@ def classpath():
         f"<version>{version}</version></dependency>"
         for group, name, version in ARTIFACTS
     )
-    with tempfile.TemporaryDirectory(dir=cache) as folder:
+    with (cache / "lock").open("w") as lock, tempfile.TemporaryDirectory(dir=cache) as folder:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Two Mavens can spoil each other's downloads.
         Path(folder, "pom.xml").write_text(
             "<project><modelVersion>4.0.0</modelVersion><groupId>priorwatch</groupId>"
             "<artifactId>broker</artifactId><version>0</version>"
