@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from priorwatch.arrays import Floats
-from priorwatch.engine.audit import RANDOM, SELECTIVE
+from priorwatch.engine.audit import RANDOM, SELECTIVE, Yardstick
 from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.incidents import Incidents, Point, Topic
@@ -31,6 +31,7 @@ class Labels:
     def __init__(self, baseline: Baseline, horizon: int, stored: LabelState | None) -> None:
         self._baseline, self._horizon = baseline, horizon
         self.state = stored or LabelState(Helm.at(baseline), LossHistory())
+        self._yardstick = Yardstick.of(baseline)
         self._expected_loss = float(baseline.profiles.softness[0].sum())
         self._watch = LossWatch(self._expected_loss, self.state.losses)
 
@@ -45,8 +46,8 @@ class Labels:
         self, blocks: Blocks, estimates: Floats, aims: Floats, incidents: Incidents
     ) -> Steering:
         """Adjust each block's aim by the labels due by then, and watch their loss."""
-        due = self._due(blocks)
-        steering = self.state.helm.steer(blocks, estimates, aims, self._baseline, due)
+        due, reference = self._due(blocks), self._baseline.profiles.prior
+        steering = self.state.helm.steer(blocks, estimates, aims, reference, self._yardstick, due)
         used = ~np.isnan(steering.excess) & (steering.kind[due.block] >= SELECTIVE)
         block = due.block[used]
         random = steering.kind[block] == RANDOM

@@ -85,18 +85,22 @@ class Helm(NamedTuple):
         )
 
     def steer(
-        self, blocks: Blocks, estimates: Floats, aims: Floats, baseline: Baseline, new: Arrivals
+        self,
+        blocks: Blocks,
+        estimates: Floats,
+        aims: Floats,
+        reference: Floats,
+        yardstick: Yardstick,
+        new: Arrivals,
     ) -> Steering:
         """Learn from the labels as they fall due, and adjust the aim after each block."""
-        reference, (size, classes) = baseline.profiles.prior, aims.shape
+        size, classes = aims.shape
         kind, changed = np.empty(size, np.int64), np.empty(size, bool)
         out = Steering(aims.copy(), np.ones(size), kind, changed, np.empty(len(new.row)))
         offered = np.zeros((size, len(ADJUSTMENTS), classes + 1))
         offered[:, FULL, :-1] = np.log(estimates / reference[blocks.stream])
         offered[:, GUARDED, :-1] = np.log(aims / reference[blocks.stream])
-        _steer(
-            self, blocks, offered, reference, Yardstick.of(baseline), new, room_for(classes), out
-        )
+        _steer(self, blocks, offered, reference, yardstick, new, room_for(classes), out)
         return out
 
     def report(self, baseline: Baseline) -> dict[str, object]:
