@@ -43,9 +43,9 @@ def watch(before, after, separation, seed, reference_rows=50_000):
     """Run priorwatch on one stream. Returns its estimates by rule, and what CBPE needs."""
     from priorwatch.costs import CostMatrix
     from priorwatch.engine.catalog import Catalog, Model
-    from priorwatch.engine.events import Coded, Events
-    from priorwatch.engine.fitting import fit_baselines
     from priorwatch.engine.pipeline import Engine
+    from priorwatch.engine.reference.fitting import fit_baselines
+    from priorwatch.engine.rows.events import Coded, Events
     from priorwatch.simulate import simulate
 
     model = {

@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 
 from benchmarks.memory import DEAD_HOOK, ROUND, megabytes
-from priorwatch.engine.baseline import dump_baselines
-from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.fitting import fit_baselines
+from priorwatch.engine.reference.baseline import dump_baselines
+from priorwatch.engine.reference.fitting import fit_baselines
+from priorwatch.engine.rows.events import Coded, Events
 from tests.support.deployment import PRIOR, predictions, scores_for, write_baseline
 from tests.support.following import Following
 

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from priorwatch.costs import ThresholdSearch, build
-from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.fitting import fit_baselines
+from priorwatch.engine.reference.fitting import fit_baselines
+from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.metrics import Confusion, Extremes, Relevance, UtilitySurface, binary_metrics
 from priorwatch.settings.costs import CostSettings
 from priorwatch.stats import two_columns

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from priorwatch.costs import CostMatrix
-from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.fitting import fit_baselines
+from priorwatch.engine.reference.fitting import fit_baselines
+from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.stats import correct_posterior
 
 BINARY_STREAMS = (

@@ -5,7 +5,7 @@ from river.drift import ADWIN
 
 from benchmarks.drift.common import balanced_costs, cost, geometric_mean, verdict
 from priorwatch.engine.pipeline import Engine
-from priorwatch.engine.power import detectability
+from priorwatch.engine.shift.detectability import detectability
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.simulate import simulate
 from priorwatch.stats.correction import softmax, two_columns

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.drift.common import fit, read, verdict
-from priorwatch.engine.batch import BatchEstimator
+from priorwatch.engine.whole_file import BatchEstimator
 from tests.support.streams import catalog
 
 ROWS = 2000

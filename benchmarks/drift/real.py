@@ -106,7 +106,7 @@ def _shuffled(reference, stream, rng):
 def pure_shift(options):
     kept = []
     for name in STREAMS:
-        parts, savings, clarity = (
+        parts, savings, r2 = (
             [read(options.data, name, part) for part in ("reference", "stream")],
             [],
             [],
@@ -119,10 +119,10 @@ def pure_shift(options):
             plain = corrected_by(result, baseline, estimates_by_row(result, baseline))
             before = cost(costs, result.calibrated, labels)
             savings.append([1 - cost(costs, s, labels) / before for s in (result.corrected, plain)])
-            clarity.append(baseline.quality["r2"])
+            r2.append(baseline.quality["r2"])
         ours, theirs = np.mean(savings, axis=0)
-        print(f"  {name}: R2 {np.mean(clarity):.2f}, saving {ours:.1%}, plain EM's {theirs:.1%}")
-        if np.mean(clarity) > 0.5:
+        print(f"  {name}: R2 {np.mean(r2):.2f}, saving {ours:.1%}, plain EM's {theirs:.1%}")
+        if np.mean(r2) > 0.5:
             kept.append(ours / theirs)
     figure = ", ".join(f"{share:.0%}" for share in kept)
     verdict(

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.drift.common import corrected_by, estimates_by_row, log_loss, verdict
 from benchmarks.drift.detection import CALM_ROWS, TEN
-from priorwatch.engine.batch import BatchEstimator
+from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.stats.correction import normalise, two_columns
 from tests.support.streams import catalog, events, run, simulated, steps
 

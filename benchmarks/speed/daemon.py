@@ -17,12 +17,12 @@ import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 
 from priorwatch.config import load_config
-from priorwatch.engine.events import Events
 from priorwatch.engine.learner import Learner
+from priorwatch.engine.rows.events import Events
 from priorwatch.engine.scorer import PolicyBook, score
-from priorwatch.runtime.kafka import wire
-from priorwatch.runtime.kafka.ordering import Sequencer
-from priorwatch.runtime.reference import load_catalog
+from priorwatch.runtime.daemon.kafka import wire
+from priorwatch.runtime.daemon.kafka.ordering import Sequencer
+from priorwatch.runtime.loading import load_catalog
 from tests.support.broker import Broker
 from tests.support.deployment import PRIOR, Deployment, predictions, scores_for, write_baseline
 from tests.support.kafka import Topics

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 
 from priorwatch import InputError, Monitor
 from priorwatch.api.scalar import scalar_rule
-from priorwatch.engine.events import Scale
-from priorwatch.engine.inputs import binary_probabilities
-from priorwatch.engine.rules import RuleTable
+from priorwatch.engine.policy.rules import RuleTable
+from priorwatch.engine.rows.events import Scale
+from priorwatch.engine.rows.probabilities import binary_probabilities
 from priorwatch.stats.calibration import Calibration, Link, Method
 from tests.support.library import THREE, drawn, log
 
@@ -31,7 +31,7 @@ def test_the_arithmetic_for_one_score_is_the_scorers(method, scale, power):
     shares = binary_probabilities(logits, "logit")[:, 1]
     scores = {"logit": logits, "probability": shares, "percent": 100 * shares}[scale]
 
-    streams = np.full(len(scores), baseline.streams["fr"])
+    streams = np.full(len(scores), baseline.segment_index["fr"])
     calibrated = baseline.calibrate(binary_probabilities(scores, scale), streams)
     corrected = RuleTable.of([policy], ("0", "1")).correct(calibrated, 0 * streams)
     ours = np.array(list(map(scalar_rule(baseline, policy), scores.tolist())))

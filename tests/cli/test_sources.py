@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from priorwatch.runtime.numbers import as_text
+from priorwatch.runtime.reading.numbers import as_text
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.files import jsonlines, parquet
 from priorwatch_connectors.files.sources import Reading, expand, read_file

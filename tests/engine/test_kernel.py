@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-PROGRAM = "from priorwatch.engine.blocks import _median; print(_median(5, 1, 4, 2, 3))"
+PROGRAM = "from priorwatch.engine.rows.blocks import _median; print(_median(5, 1, 4, 2, 3))"
 
 
 def test_kernels_run_where_nothing_can_be_cached(tmp_path):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from priorwatch.costs import CostMatrix
-from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.events import Coded
-from priorwatch.engine.fitting import fit_baselines
 from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.reference.fitting import fit_baselines
+from priorwatch.engine.rows.events import Coded
 from priorwatch.engine.scorer import score
+from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.errors import InputError
 from priorwatch.simulate import simulate
 from tests.support.streams import catalog, events, opened, run, simulated, steps

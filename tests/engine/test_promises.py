@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy.special import logit
 
 from priorwatch.costs import CostMatrix
-from priorwatch.engine.events import NO_TIME, Coded
-from priorwatch.engine.fitting import fit_baselines
 from priorwatch.engine.learner import Learner
 from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.reference.fitting import fit_baselines
+from priorwatch.engine.rows.events import NO_TIME, Coded
+from priorwatch.engine.rows.summary import Summary
 from priorwatch.engine.scorer import PolicyBook, score
-from priorwatch.engine.summary import Summary
 from priorwatch.simulate import simulate
 from tests.support.streams import (
     HOUR,

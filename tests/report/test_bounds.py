@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from priorwatch.engine.events import Coded
 from priorwatch.engine.records import Timeline
+from priorwatch.engine.rows.events import Coded
 from priorwatch.report import trace
 from tests.support.cli import priorwatch
 from tests.support.pages import Report, replay

@@ -1,8 +1,8 @@
 import numpy as np
 import pyarrow.parquet as pq
 
-from priorwatch.engine.events import Coded
 from priorwatch.engine.records import Timeline
+from priorwatch.engine.rows.events import Coded
 from priorwatch.runtime.outputs import TimelineTable
 from priorwatch_connectors.files.tables import TableWriter
 

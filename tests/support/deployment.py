@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from priorwatch.engine.baseline import dump_baselines
-from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.fitting import fit_baselines
-from priorwatch.runtime.kafka import wire
+from priorwatch.engine.reference.baseline import dump_baselines
+from priorwatch.engine.reference.fitting import fit_baselines
+from priorwatch.engine.rows.events import Coded, Events
+from priorwatch.runtime.daemon.kafka import wire
 from priorwatch.simulate import simulate
 from tests.support.kafka import Topics, until
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.fitting import fit_baselines
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Update
+from priorwatch.engine.reference.fitting import fit_baselines
+from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSettings
 from priorwatch.simulate import simulate
 

@@ -33,7 +33,7 @@ class Route:
     """Seconds after which an open incident is sent again."""
 
 
-class Tally(NamedTuple):
+class DeliveryCounts(NamedTuple):
     """How one hook has fared since this process started."""
 
     pending: int
@@ -144,11 +144,13 @@ class Outbox:
         with self._lock:
             return list(self._open.values())
 
-    def tallies(self) -> dict[str, Tally]:
+    def tallies(self) -> dict[str, DeliveryCounts]:
         """Counts by hook name."""
         with self._lock:
             return {
-                name: Tally(len(lane.queue), *(lane.counts[key] for key in Tally._fields[1:]))
+                name: DeliveryCounts(
+                    len(lane.queue), *(lane.counts[key] for key in DeliveryCounts._fields[1:])
+                )
                 for name, lane in self._lanes.items()
             }
 

@@ -10,9 +10,9 @@ from priorwatch.api.reader import Batch
 from priorwatch.api.results import Result
 from priorwatch.api.serving import score_reader
 from priorwatch.api.setup import HOLDS_LABELS, configure, set_up, source_of, warn_of_segments
-from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.scorer import score
+from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.errors import InputError
 from priorwatch.settings.evaluate import EvaluateOptions
 from priorwatch_connectors.errors import ConnectorError

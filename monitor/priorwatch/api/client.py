@@ -17,10 +17,10 @@ from priorwatch.api.serving import Serving
 from priorwatch.api.setup import Pathname, set_up
 from priorwatch.api.storage import replace_file
 from priorwatch.engine.records import Policy
-from priorwatch.engine.storage import pack, unpack
+from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
-from priorwatch.runtime.kafka.control import read_to_end
-from priorwatch.runtime.kafka.topics import Names, reach
+from priorwatch.runtime.daemon.kafka.control import read_to_end
+from priorwatch.runtime.daemon.kafka.topics import Names, reach
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Interrupted, Messages
 
@@ -176,13 +176,13 @@ class PolicyClient(Serving):
             baseline, fault = model.baseline, None
             if policy.baseline != baseline.fingerprint:
                 fault = _OTHER_BASELINE
-            elif policy.segment not in baseline.streams or not _sound(
+            elif policy.segment not in baseline.segment_index or not _sound(
                 policy, baseline.classes.names
             ):
                 continue
             elif (
                 policy.threshold is None
-                and model.costs_of(baseline.streams[policy.segment]).threshold
+                and model.costs_of(baseline.segment_index[policy.segment]).threshold
             ):
                 fault = _OTHER_COSTS
             else:

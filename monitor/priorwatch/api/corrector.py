@@ -12,14 +12,14 @@ from priorwatch.api.reader import Batch, class_order, widened
 from priorwatch.api.results import Correction, Result
 from priorwatch.api.scalar import scalar_rule
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.inputs import RANGES, probabilities
-from priorwatch.engine.keys import DEFAULT_MODEL, rows_by_model
+from priorwatch.engine.policy.rules import RuleTable, cautious, first_policies
 from priorwatch.engine.records import Policy
-from priorwatch.engine.rules import RuleTable, cautious, first_policies
+from priorwatch.engine.rows.events import Coded, Events
+from priorwatch.engine.rows.keys import DEFAULT_MODEL, rows_by_model
+from priorwatch.engine.rows.probabilities import RANGES, probabilities
 from priorwatch.engine.scorer import Calibrated, prepare
 from priorwatch.errors import InputError
-from priorwatch.runtime.numbers import as_names
+from priorwatch.runtime.reading.numbers import as_names
 
 _MOST_ROUTES = 50_000
 _FIRST = np.arange(1)
@@ -33,8 +33,8 @@ class _Route:
         self.model, self.policy, self._stated = model, policy, stated
         self._actions = baseline.classes.values if costs.predicts_classes else costs.actions
         self._table = RuleTable.of([policy], baseline.classes.names)
-        self._stream = np.array([baseline.streams[policy.segment]])
-        self._costs = model.costs_of(baseline.streams[policy.segment])
+        self._segment = np.array([baseline.segment_index[policy.segment]])
+        self._costs = model.costs_of(baseline.segment_index[policy.segment])
         self._rule = scalar_rule(baseline, policy) if len(baseline.classes) == 2 else None
         self._low, self._high = RANGES[baseline.scale]
         self._order: tuple[Sequence[str], list[int]] | None = None
@@ -75,9 +75,9 @@ class _Route:
         raw, refused = probabilities(events, _FIRST, baseline.classes, baseline.scale)
         if refused:
             raise InputError(refused[0])
-        calibrated, values = baseline.calibrate(raw, self._stream), self._fields(fields)
+        calibrated, values = baseline.calibrate(raw, self._segment), self._fields(fields)
         part = Calibrated(
-            self.model, _FIRST, raw, calibrated, self._stream, _FIRST, values, _FIRST, calibrated
+            self.model, _FIRST, raw, calibrated, self._segment, _FIRST, values, _FIRST, calibrated
         )
         scored = part.under(self._table, _FIRST)
         both: list[Any] = [
@@ -149,7 +149,7 @@ class Corrector:
         if (found := self._catalog.find(key)) is None:
             raise InputError(f"name one of the models: {', '.join(list(known)[:20])}")
         name = next(iter(segment_name.names), None) if segment_name else None
-        policy = self._policy(found, name if name in found.baseline.streams else None)
+        policy = self._policy(found, name if name in found.baseline.segment_index else None)
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
         route = self._routes[model, version, segment] = _Route(found, policy, self._classes)
@@ -177,12 +177,12 @@ class Corrector:
         if id(model.costs) not in self._firsts:
             self._firsts[id(model.costs)] = first_policies(model)
         return restate(
-            self._firsts[id(model.costs)][model.baseline.streams[segment]], model=model.name
+            self._firsts[id(model.costs)][model.baseline.segment_index[segment]], model=model.name
         )
 
     def _table(self, model: Model) -> RuleTable:
         if (table := self._tables.get(model.name)) is None:
-            policies = [self._policy(model, segment) for segment in model.baseline.streams]
+            policies = [self._policy(model, segment) for segment in model.baseline.segment_index]
             table = RuleTable.of(policies, model.baseline.classes.names)
             if len(self._tables) < _MOST_ROUTES:
                 self._tables[model.name] = table

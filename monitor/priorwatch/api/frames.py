@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from priorwatch.errors import InputError
-from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.numbers import as_names
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.numbers import as_names
 from priorwatch_connectors.files.arrow import members, nested_members, plain_column
 from priorwatch_connectors.files.records import nested_columns, to_array
 from priorwatch_connectors.files.rows import Rows, distinct_names

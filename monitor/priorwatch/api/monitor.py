@@ -18,16 +18,16 @@ from priorwatch.api.serving import Serving
 from priorwatch.api.setup import Pathname, Setup, set_up, warn_of_segments
 from priorwatch.api.storage import replace_file
 from priorwatch.config import load_config
-from priorwatch.engine.baseline import Baseline, dump_baselines, load_baselines
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Command, Policy, Status, Update
-from priorwatch.engine.storage import pack, unpack
+from priorwatch.engine.reference.baseline import Baseline, dump_baselines, load_baselines
+from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
-from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.logfile import decode_rows, fit_decoder
-from priorwatch.runtime.reference import load_catalog
-from priorwatch.runtime.replay import label_decoder, needed_columns
+from priorwatch.runtime.loading import load_catalog
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
+from priorwatch.runtime.reading.needs import label_decoder, needed_columns
 
 FORMAT_VERSION = 1
 MOST_ALERTS = 1000

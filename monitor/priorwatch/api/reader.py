@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from priorwatch.api import frames
-from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.classes import Classes
-from priorwatch.engine.events import Events
-from priorwatch.engine.inputs import RANGES
+from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.engine.rows.classes import Classes
+from priorwatch.engine.rows.events import Events
+from priorwatch.engine.rows.probabilities import RANGES
 from priorwatch.errors import InputError
-from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.logfile import decode_rows, fit_decoder
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
 from priorwatch_connectors.files.rows import Rows
 
 _ROLES = {"ts": "time"} | {key: key for key in ("label", "id", "model", "version", "segment")}

@@ -17,7 +17,7 @@ from priorwatch.runtime.outputs import timeline_columns
 from priorwatch_connectors.files.records import to_array
 
 if TYPE_CHECKING:
-    from priorwatch.engine.batch import Estimate
+    from priorwatch.engine.whole_file import Estimate
 
 
 class Correction(NamedTuple):

@@ -11,8 +11,8 @@ from priorwatch.api import frames
 from priorwatch.api.monitor import Monitor, labels_by_decision
 from priorwatch.api.results import Correction
 from priorwatch.api.setup import configure
-from priorwatch.engine.fitting import LEAST_ROWS
 from priorwatch.engine.records import Alert
+from priorwatch.engine.reference.fitting import LEAST_ROWS
 from priorwatch.errors import InputError
 
 Features = dict[Any, Any]

@@ -7,15 +7,15 @@ from bisect import bisect
 from collections.abc import Callable
 from math import exp, log
 
-from priorwatch.engine.baseline import Baseline
 from priorwatch.engine.records import Policy
+from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.stats.calibration import Calibration
 
 
 def scalar_rule(baseline: Baseline, policy: Policy) -> Callable[[float], tuple[float, float]]:
     """A function from a valid raw score to its calibrated and corrected probabilities."""
     calibrate, power = _calibration(baseline.calibration), policy.power
-    tilt = baseline.profiles.tilt[baseline.streams[policy.segment]].tolist()
+    tilt = baseline.profiles.tilt[baseline.segment_index[policy.segment]].tolist()
     weights = [policy.weights[name] for name in baseline.classes.names]
     lean, shift = tilt[1] / tilt[0], weights[1] / weights[0]
     logits, whole = baseline.scale == "logit", 100 if baseline.scale == "percent" else 1

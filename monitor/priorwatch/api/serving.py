@@ -8,8 +8,8 @@ from priorwatch.api.results import Correction, Result
 from priorwatch.api.setup import Setup
 from priorwatch.engine.records import Policy
 from priorwatch.errors import InputError
-from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.logfile import named_columns
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import named_columns
 
 
 def score_reader(setup: Setup) -> Reader:

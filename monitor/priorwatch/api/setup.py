@@ -11,18 +11,18 @@ from priorwatch.api import frames
 from priorwatch.api.reader import class_order, named_rows
 from priorwatch.config import Config, load_config
 from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.classes import Classes
-from priorwatch.engine.events import Events
+from priorwatch.engine.rows.classes import Classes
+from priorwatch.engine.rows.events import Events
 from priorwatch.errors import InputError
-from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.logfile import Chunk, Source, decode_rows, fit_decoder
-from priorwatch.runtime.reference import (
+from priorwatch.runtime.loading import (
     fit_reference,
     load_catalog,
     lost_fields,
     lost_segments,
     read_reference,
 )
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import Chunk, Source, decode_rows, fit_decoder
 from priorwatch_connectors.errors import ConnectorError
 
 Pathname: TypeAlias = str | os.PathLike[str]

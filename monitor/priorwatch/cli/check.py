@@ -9,8 +9,8 @@ from priorwatch.costs import findings
 from priorwatch.engine.pipeline import Engine
 from priorwatch.errors import InputError
 from priorwatch.report.reference import MOST_MODELS, describe
-from priorwatch.runtime.alerting import build_hooks, send_test_alert, unheard
-from priorwatch.runtime.reference import cost_tables, load_catalog, mismatches
+from priorwatch.runtime.daemon.alerting import build_hooks, send_test_alert, unheard
+from priorwatch.runtime.loading import cost_tables, load_catalog, mismatches
 from priorwatch.settings.costs import CostSettings
 from priorwatch.words import count
 from priorwatch_connectors.files.sources import expand

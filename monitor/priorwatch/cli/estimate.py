@@ -5,8 +5,8 @@ from pathlib import Path
 
 from priorwatch.cli import options
 from priorwatch.cli.closing import close, estimate_lines
-from priorwatch.runtime.estimate import estimate
-from priorwatch.runtime.results import FILES
+from priorwatch.runtime.offline.estimate import estimate
+from priorwatch.runtime.offline.results import FILES
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
 

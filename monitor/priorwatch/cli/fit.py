@@ -6,8 +6,8 @@ from typing import Any
 
 from priorwatch.cli import options
 from priorwatch.cli.printing import say, table, warn
-from priorwatch.engine.baseline import Baseline, dump_baselines
-from priorwatch.engine.power import detectability
+from priorwatch.engine.reference.baseline import Baseline, dump_baselines
+from priorwatch.engine.shift.detectability import detectability
 from priorwatch.report.markup import FILE, is_foreign
 from priorwatch.report.reference import (
     LOSSES,
@@ -17,7 +17,7 @@ from priorwatch.report.reference import (
     detection_rows,
     reference_page,
 )
-from priorwatch.runtime.reference import read_baselines
+from priorwatch.runtime.loading import read_baselines
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.words import count, sources
 from priorwatch_connectors.files.sources import expand

@@ -47,11 +47,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     command = _command(args)
     if args.out is None:
-        from priorwatch.runtime.kafka.control import ask
+        from priorwatch.runtime.daemon.kafka.control import ask
 
         policies = ask(config_from(args).kafka, command, args.wait)
     else:
-        from priorwatch.runtime.follow.commands import in_force, submit
+        from priorwatch.runtime.daemon.follow.commands import in_force, submit
 
         out = Path(args.out)
         policies = in_force(out) if command is None else submit(out, command, args.wait)

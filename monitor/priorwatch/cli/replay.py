@@ -12,7 +12,7 @@ from priorwatch.errors import InputError
 from priorwatch.report.brief import MOST, brief
 from priorwatch.report.markup import FILE
 from priorwatch.report.monitoring import finished_run, run_page
-from priorwatch.runtime.replay import FILES, replay
+from priorwatch.runtime.offline.replay import FILES, replay
 from priorwatch.words import sources
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
@@ -42,7 +42,7 @@ def replay_into(
         folder = stack.enter_context(staged(Path(out), FILES, [*logs, *inputs]))
         send = None
         if hooks:
-            from priorwatch.runtime.alerting import replay_hooks
+            from priorwatch.runtime.daemon.alerting import replay_hooks
 
             send = stack.enter_context(replay_hooks(config.hooks))
         summary, catalog, backtest, traces = replay(logs, config, folder, send)

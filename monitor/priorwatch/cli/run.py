@@ -7,8 +7,9 @@ from pathlib import Path
 from priorwatch.cli import options
 from priorwatch.cli.kafka_options import KAFKA
 from priorwatch.errors import InputError
-from priorwatch.runtime.logs import configure_logs
-from priorwatch.runtime.services import Services, load_and_warn
+from priorwatch.runtime.daemon.logs import configure_logs
+from priorwatch.runtime.daemon.routes import serving
+from priorwatch.runtime.daemon.services import Services, load_and_warn
 
 _DAEMON: options.Flags = (
     *KAFKA,
@@ -37,14 +38,14 @@ def run(args: Namespace) -> int:
     if not (args.follow or (config.kafka.brokers and config.kafka.topic)):
         raise InputError("give --brokers and --topic, or --follow FILE and --out DIR")
     configure_logs(args.log_level)
-    with Services(config, load) as services:
+    with Services(config, load) as services, serving(services):
         catalog = services.catalog = load_and_warn(config)
         if args.follow:
-            from priorwatch.runtime.follow.daemon import run_follow
+            from priorwatch.runtime.daemon.follow.daemon import run_follow
 
             run_follow(config, catalog, services, args.follow, args.out, args.refit)
         else:
-            from priorwatch.runtime.kafka.daemon import run_kafka
+            from priorwatch.runtime.daemon.kafka.daemon import run_kafka
 
             run_kafka(config, catalog, services, args.refit)
     return 0

@@ -8,9 +8,9 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.costs import CostMatrix
-from priorwatch.engine.baseline import Baseline
-from priorwatch.engine.keys import DEFAULT_MODEL, LONGEST_KEY
 from priorwatch.engine.records import Policy
+from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.engine.rows.keys import DEFAULT_MODEL, LONGEST_KEY
 from priorwatch.errors import InputError
 from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSettings
 
@@ -26,24 +26,24 @@ class Model:
     segment_costs: Mapping[str, CostMatrix] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for segment, costs in self.segment_costs.items():
-            where = f"segment {segment!r} of model {self.name!r}"
-            if segment not in self.baseline.streams:
+        for name, costs in self.segment_costs.items():
+            where = f"segment {name!r} of model {self.name!r}"
+            if name not in self.baseline.segment_index:
                 raise InputError(f"{where} has costs, but is not in the reference")
             if costs.actions != self.costs.actions:
                 raise InputError(f"{where} must have the same actions as its model")
         if self.bounds[1].sum() < 1:
             raise InputError("limits.max_prior must add up to at least 1")
 
-    def costs_of(self, stream: int) -> CostMatrix:
-        """The costs of a segment, or for stream 0 of the whole model."""
-        return self.segment_costs.get(self.baseline.segment(stream) or "", self.costs)
+    def costs_of(self, segment: int) -> CostMatrix:
+        """The costs of a segment, or for segment 0 of the whole model."""
+        return self.segment_costs.get(self.baseline.segment_name(segment) or "", self.costs)
 
-    def decide(self, corrected: Floats, streams: Ints, fields: Mapping[str, Floats]) -> Ints:
+    def decide(self, corrected: Floats, segments: Ints, fields: Mapping[str, Floats]) -> Ints:
         """Each row's cheapest action under its own segment's costs."""
         decisions = self.costs.decide(corrected, fields)
-        for segment, costs in self.segment_costs.items():
-            own = streams == self.baseline.streams[segment]
+        for name, costs in self.segment_costs.items():
+            own = segments == self.baseline.segment_index[name]
             decisions[own] = costs.decide(corrected[own], {k: v[own] for k, v in fields.items()})
         return decisions
 
@@ -77,7 +77,7 @@ class Catalog:
         self.monitor = monitor or MonitorSettings()
         self.labels = labels or LabelSettings()
         self.fields = tuple(dict.fromkeys(name for model in models for name in model.fields))
-        self.keys = sum(len(model.baseline.streams) for model in models)
+        self.keys = sum(len(model.baseline.segment_index) for model in models)
         if self.keys > self.monitor.max_keys:
             raise InputError(
                 f"the references hold {self.keys:,} models and segments, "

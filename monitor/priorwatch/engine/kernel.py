@@ -1,7 +1,7 @@
 """Compiling the learner's recursions.
 
 Each stage of the learner is one kernel that walks a batch of blocks in order, and keeps its state
-in arrays whose first axis is the stream. Two cautions for whoever edits one. Numba's cache notices
+in arrays whose first axis is the segment. Two cautions for whoever edits one. Numba's cache notices
 edits only to a kernel's own file, so clear ``__pycache__`` after changing what others import. And a
 kernel holds no inner function: inlining one makes Numba drop stores to arrays from a tuple.
 """

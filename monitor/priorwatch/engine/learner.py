@@ -4,19 +4,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from priorwatch.engine.alerts.incidents import Incidents, Topic
+from priorwatch.engine.alerts.input_health import SILENCE, InputHealth
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.events import NO_TIME
-from priorwatch.engine.governor import Ledger
-from priorwatch.engine.incidents import Incidents, Point, Topic
-from priorwatch.engine.intake import SILENCE, Intake
-from priorwatch.engine.keys import DEFAULT_MODEL
-from priorwatch.engine.outlook import Outlook
+from priorwatch.engine.model_learner import ModelLearner, ModelState
+from priorwatch.engine.policy.actuator import PolicyLedger
+from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
+from priorwatch.engine.policy.rules import RuleTable
 from priorwatch.engine.records import Command, Status, Update
-from priorwatch.engine.rules import RuleTable
+from priorwatch.engine.rows.clock import Point
+from priorwatch.engine.rows.events import NO_TIME
+from priorwatch.engine.rows.keys import DEFAULT_MODEL
+from priorwatch.engine.rows.summary import NO_MODEL, Labelled, Summary
 from priorwatch.engine.scorer import PolicyBook
-from priorwatch.engine.storage import pack, unpack
-from priorwatch.engine.summary import NO_MODEL, Labelled, Summary
-from priorwatch.engine.watch import Watch, WatchState
+from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 
 FORMAT_VERSION = 1
@@ -29,14 +30,14 @@ class Learner:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._watches: dict[str, Watch] = {}
-        self._outlooks: dict[tuple[str, int], Outlook] = {}
+        self._models: dict[str, ModelLearner] = {}
+        self._expected: dict[tuple[str, int], ExpectedMetrics] = {}
         self._unfollowed = PolicyBook(catalog)
         self._keys = 0
         self._changed: set[str] = set()
         self._unsent: list[Update] = []
         self._live = False
-        self._adopt_rest(WatchState())
+        self._adopt_rest(ModelState())
 
     @classmethod
     def restore(
@@ -49,7 +50,7 @@ class Learner:
         """
         learner = cls(catalog)
         for key, data in sorted(snapshots.items()):
-            state = unpack("snapshot", FORMAT_VERSION, data, WatchState)
+            state = unpack("snapshot", FORMAT_VERSION, data, ModelState)
             if key == NO_MODEL:
                 learner._adopt_rest(state)
                 continue
@@ -62,7 +63,7 @@ class Learner:
                     )
                 state = learner._retire(key, state)
             if model is not None:
-                learner._unsent.append(learner._watch(model, state).drain())
+                learner._unsent.append(learner._follow(model, state).drain())
         for topic, alert in list(learner._rest.open.items()):
             if alert.model != NO_MODEL and catalog.find(alert.model):
                 learner._rest.close(topic, _NOWHERE, "the model has a baseline now")
@@ -73,26 +74,26 @@ class Learner:
     @property
     def rows(self) -> int:
         """Accepted rows so far, of all models."""
-        return sum(watch.now.row for watch in self._watches.values())
+        return sum(own.now.row for own in self._models.values())
 
     def rows_of(self, key: str) -> int:
         """Accepted rows so far of one model."""
-        return self._watches[key].now.row if key in self._watches else 0
+        return self._models[key].now.row if key in self._models else 0
 
     def follows(self, key: str) -> bool:
         """Whether a model has been seen, and has found room."""
-        return key in self._watches
+        return key in self._models
 
     def table(self, model: Model) -> RuleTable:
-        """A model's policies in force, by stream."""
-        watch = self._watches.get(model.name)
-        return watch.table if watch else self._unfollowed.table(model)
+        """A model's policies in force, by segment."""
+        own = self._models.get(model.name)
+        return own.table if own else self._unfollowed.table(model)
 
     def update(self, summary: Summary) -> Update:
         """Learn from one model's rows."""
         key = summary.model
-        watch, updates = self._watches.get(key), []
-        model = watch.model if watch else self._catalog.find(key) if key else None
+        own, updates = self._models.get(key), []
+        model = own.model if own else self._catalog.find(key) if key else None
         if key == NO_MODEL:
             self._intake.count(summary, self._rest)
             self._changed.add(NO_MODEL)
@@ -100,22 +101,22 @@ class Learner:
             self._intake.notice_model(summary, self._rest)
             self._changed.add(NO_MODEL)
         elif (
-            watch is None
-            and self._keys + len(model.baseline.streams) > self._catalog.monitor.max_keys
+            own is None
+            and self._keys + len(model.baseline.segment_index) > self._catalog.monitor.max_keys
         ):
             self._report_cap(summary)
         elif summary.baseline == model.baseline.fingerprint:
             self._changed.add(key)
-            updates.append((watch or self._watch(model)).update(summary, gaps=not self._live))
+            updates.append((own or self._follow(model)).update(summary, gaps=not self._live))
         return self._drain(updates)
 
     def learn(self, labelled: Labelled) -> Update:
         """Take late labels. Each counts from the first block that closes after it is due."""
         model = self._catalog.find(labelled.model)
         if model and model.baseline.fingerprint == labelled.baseline:
-            room = self._keys + len(model.baseline.streams) <= self._catalog.monitor.max_keys
-            if labelled.model in self._watches or room:
-                self._watch(model).learn(labelled)
+            room = self._keys + len(model.baseline.segment_index) <= self._catalog.monitor.max_keys
+            if labelled.model in self._models or room:
+                self._follow(model).learn(labelled)
                 self._changed.add(labelled.model)
         return self._drain([])
 
@@ -123,16 +124,16 @@ class Learner:
         """Judge silence by :meth:`tick` from now on, and return what a start or restore owes."""
         self._live = True
         named = [model for key, model in self._catalog.models.items() if key != DEFAULT_MODEL]
-        return self._drain([self._watch(m).drain() for m in named if m.name not in self._watches])
+        return self._drain([self._follow(m).drain() for m in named if m.name not in self._models])
 
     def tick(self, now: int) -> Update:
         """Look for silent models, given the wall clock in UTC microseconds."""
         limit, updates = self._catalog.monitor.silence, [self.go_live()]
-        for key, watch in self._watches.items():
-            if watch.intake.listen(now, limit, watch.incidents):
+        for key, own in self._models.items():
+            if own.intake.listen(now, limit, own.incidents):
                 self._changed.add(key)
-                updates.append(watch.drain())
-        if not self._watches:
+                updates.append(own.drain())
+        if not self._models:
             self._intake.listen(now, limit, self._rest)
         elif SILENCE in self._rest:
             self._rest.resolve(SILENCE, Point(0, now), "events are arriving")
@@ -140,71 +141,71 @@ class Learner:
 
     def command(self, command: Command) -> Update:
         """Carry out an operator's order, or raise ``InputError`` saying why not."""
-        known = self._watches or self._catalog.models
+        known = self._models or self._catalog.models
         key = command.model or next(iter(known))
         if (command.model is None and len(known) > 1) or key not in {*known, *self._catalog.models}:
             raise InputError(f"name one of the models: {', '.join(list(known)[:20])}")
         self._changed.add(key)
-        watch = self._watches.get(key) or self._watch(self._catalog.models[key])
-        return self._drain([watch.obey(command)])
+        own = self._models.get(key) or self._follow(self._catalog.models[key])
+        return self._drain([own.obey(command)])
 
     def finish(self) -> Update:
         """Close every open block, at the end of a log."""
-        self._changed.update(self._watches)
+        self._changed.update(self._models)
         updates = []
-        for key, watch in self._watches.items():
-            model = watch.model
+        for key, own in self._models.items():
+            model = own.model
             fields = len(model.fields) if model.limits.review_capacity else 0
             nothing = Summary.blank(key, np.arange(0), len(model.baseline.classes), fields)
-            updates.append(watch.update(nothing, flush=True, gaps=not self._live))
+            updates.append(own.update(nothing, flush=True, gaps=not self._live))
         return self._drain(updates)
 
     def status(self) -> list[Status]:
         """Where each model and segment stands; before any row, each of the catalog's."""
-        watches = list(self._watches.values()) or [
-            Watch(model, self._catalog, self._outlook(model), WatchState())
+        followed = list(self._models.values()) or [
+            ModelLearner(model, self._catalog, self._metrics(model), ModelState())
             for model in self._catalog.models.values()
         ]
-        return [status for watch in watches for status in watch.status()]
+        return [status for own in followed for status in own.status()]
 
     def snapshot(self, changed_only: bool = False) -> dict[str, bytes]:
         """The state by key; with ``changed_only``, of keys changed since that was last asked."""
-        states = {key: watch.state for key, watch in self._watches.items()}
-        states[NO_MODEL] = WatchState(intake=self._intake, incidents=self._rest.open)
+        states = {key: own.state for key, own in self._models.items()}
+        states[NO_MODEL] = ModelState(intake=self._intake, incidents=self._rest.open)
         if changed_only:
             states = {key: states[key] for key in sorted(self._changed)}
             self._changed.clear()
         return {key: pack("snapshot", FORMAT_VERSION, state) for key, state in states.items()}
 
-    def _adopt_rest(self, state: WatchState) -> None:
+    def _adopt_rest(self, state: ModelState) -> None:
         """Keep the counts and incidents that belong to no followed model."""
-        self._intake = state.intake or Intake()
+        self._intake = state.intake or InputHealth()
         self._rest = Incidents(NO_MODEL, "", state.incidents)
 
-    def _outlook(self, model: Model) -> Outlook:
+    def _metrics(self, model: Model) -> ExpectedMetrics:
         key = (model.baseline.fingerprint, id(model.costs))
-        if key not in self._outlooks:
-            self._outlooks[key] = Outlook(model.baseline.sample, model.costs)
-        return self._outlooks[key]
+        if key not in self._expected:
+            self._expected[key] = ExpectedMetrics(model.baseline.sample, model.costs)
+        return self._expected[key]
 
-    def _watch(self, model: Model, state: WatchState | None = None) -> Watch:
-        if model.name not in self._watches:
-            watch = Watch(model, self._catalog, self._outlook(model), state or WatchState())
-            self._watches[model.name] = watch
-            self._keys += len(model.baseline.streams)
+    def _follow(self, model: Model, state: ModelState | None = None) -> ModelLearner:
+        if model.name not in self._models:
+            own = ModelLearner(model, self._catalog, self._metrics(model), state or ModelState())
+            self._models[model.name] = own
+            self._keys += len(model.baseline.segment_index)
             self._changed.add(model.name)
-        return self._watches[model.name]
+        return self._models[model.name]
 
-    def _retire(self, key: str, state: WatchState) -> WatchState:
-        intake = state.intake or Intake()
+    def _retire(self, key: str, state: ModelState) -> ModelState:
+        intake = state.intake or InputHealth()
         incidents = Incidents(key, state.baseline, state.incidents)
         for topic in list(incidents.open):
             incidents.close(
                 topic, Point(intake.accepted, NO_TIME), "the baseline was replaced or removed"
             )
         self._unsent.append(Update([], incidents.drain(), []))
-        ledger = Ledger(next_version=state.ledger.next_version if state.ledger else 0)
-        return WatchState(intake=Intake(intake.accepted, intake.rejected), ledger=ledger)
+        ledger = PolicyLedger(next_version=state.ledger.next_version if state.ledger else 0)
+        return ModelState(intake=InputHealth(intake.accepted, intake.rejected), ledger=ledger)
 
     def _report_cap(self, summary: Summary) -> None:
         if _CAP not in self._rest:

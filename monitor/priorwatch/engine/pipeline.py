@@ -12,13 +12,13 @@ from msgspec import Struct
 
 from priorwatch.arrays import Ints
 from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.events import Coded, Events
-from priorwatch.engine.joiner import Joiner, JoinerState, labelled_rows
+from priorwatch.engine.labels.joiner import Joiner, JoinerState, labelled_rows
 from priorwatch.engine.learner import Learner
+from priorwatch.engine.policy.rules import RuleTable, in_force
 from priorwatch.engine.records import Alert, Policy, Update
-from priorwatch.engine.rules import RuleTable, in_force
+from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.engine.scorer import Calibrated, Scored, prepare
-from priorwatch.engine.storage import pack, unpack
+from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 
 FORMAT_VERSION = 1
@@ -121,8 +121,8 @@ def _score(part: Calibrated, table: RuleTable, issued: list[Policy], start: int)
     if not issued:
         return part.under(table, part.segment)
     baseline = part.model.baseline
-    places = [(stream, 0) for stream in baseline.streams.values()]
-    places += [(baseline.streams[policy.segment], policy.row) for policy in issued]
-    streams, rows = np.array(places).T
-    index = in_force(part.segment, np.arange(start, start + len(part.rows)), streams, rows)
+    places = [(segment, 0) for segment in baseline.segment_index.values()]
+    places += [(baseline.segment_index[policy.segment], policy.row) for policy in issued]
+    segments, rows = np.array(places).T
+    index = in_force(part.segment, np.arange(start, start + len(part.rows)), segments, rows)
     return part.under(table.extended(RuleTable.of(issued, baseline.classes.names)), index)

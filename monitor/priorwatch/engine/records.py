@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from priorwatch.engine.events import Coded
+from priorwatch.engine.rows.events import Coded
 
 AlertKind = Literal["prior_shift", "other_drift", "data_quality", "silence", "performance"]
 

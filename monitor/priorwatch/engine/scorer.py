@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.alerts.unknown_keys import may_begin
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.events import NO_TIME, Coded, Events
-from priorwatch.engine.inputs import probabilities
-from priorwatch.engine.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
+from priorwatch.engine.policy.rules import RuleTable, first_policies
 from priorwatch.engine.records import Policy
-from priorwatch.engine.rules import RuleTable, first_policies
-from priorwatch.engine.strangers import may_begin
-from priorwatch.engine.summary import NO_MODEL, Summary
+from priorwatch.engine.rows.events import NO_TIME, Coded, Events
+from priorwatch.engine.rows.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
+from priorwatch.engine.rows.probabilities import probabilities
+from priorwatch.engine.rows.summary import NO_MODEL, Summary
 
-_MOST_STRANGERS = 16
+_MOST_UNKNOWN = 16
 """Models without a baseline that one batch reports by name."""
 
 
@@ -30,7 +30,7 @@ class Calibrated:
     raw: Floats
     calibrated: Floats
     segment: Ints
-    """Each row's stream: 0, or ``i`` for ``baseline.segments[i - 1]``."""
+    """Each row's segment: 0, or ``i`` for ``baseline.segments[i - 1]``."""
     labels: Ints
     fields: Mapping[str, Floats]
     ts: Ints
@@ -92,14 +92,14 @@ class PolicyBook:
             return
         if policy.model not in self._tables:
             self._tables[policy.model] = RuleTable._make(a.copy() for a in self.table(model))
-        table, stream = self._tables[policy.model], model.baseline.streams[policy.segment]
-        if policy.version >= table.version[stream]:
+        table, segment = self._tables[policy.model], model.baseline.segment_index[policy.segment]
+        if policy.version >= table.version[segment]:
             new = RuleTable.of([policy], model.baseline.classes.names)
             for column, values in zip(table, new, strict=True):
-                column[stream] = values[0]
+                column[segment] = values[0]
 
     def table(self, model: Model) -> RuleTable:
-        """The policies in force, by stream."""
+        """The policies in force, by segment."""
         if model.name in self._tables:
             return self._tables[model.name]
         key = (model.baseline.fingerprint, id(model.costs))
@@ -125,7 +125,7 @@ def prepare(events: Events, catalog: Catalog) -> Prepared:
     several = len(catalog.models) > 1 or (
         events.model is not None and DEFAULT_MODEL in catalog.models
     )
-    strangers = 0
+    unknown = 0
     unnamed = DEFAULT_MODEL if several else next(iter(catalog.models))
     for key, rows in rows_by_model(events, unnamed).items():
         if key == DEFAULT_MODEL and several:
@@ -137,7 +137,7 @@ def prepare(events: Events, catalog: Catalog) -> Prepared:
             continue
         reason = f"the model has no baseline: {key[:LONGEST_KEY]!r}"
         batch.rejects.update(dict.fromkeys(rows[~unreadable[rows]].tolist(), reason))
-        if (strangers := strangers + 1) <= _MOST_STRANGERS:
+        if (unknown := unknown + 1) <= _MOST_UNKNOWN:
             batch.summaries.append(_among(key[:LONGEST_KEY], rows, ts))
         else:
             strays.append(rows)
@@ -161,24 +161,26 @@ def _prepare_model(
         rows = np.setdiff1d(rows, list(refused), assume_unique=True)
     chosen = slice(None) if len(rows) == len(events) else rows
 
-    offered_streams, strangers = np.zeros(len(offered), np.int64), []
+    offered_segments, unknown_segments = np.zeros(len(offered), np.int64), []
     place = slice(None) if len(rows) == len(offered) else np.searchsorted(offered, rows)
     if events.segment is not None and baseline.segments:
         names, codes = events.segment.names, events.segment.codes
-        table = [baseline.streams.get(name, -1) for name in names]
-        offered_streams = Coded(codes[offered], names).lookup(table, 0)
-        if (odd := np.flatnonzero(offered_streams[place] < 0)).size:
-            strangers = [names[code][:LONGEST_KEY] for code in codes[rows[odd[may_begin(odd)]]]]
-    streams = np.maximum(offered_streams[place], 0)
+        table = [baseline.segment_index.get(name, -1) for name in names]
+        offered_segments = Coded(codes[offered], names).lookup(table, 0)
+        if (odd := np.flatnonzero(offered_segments[place] < 0)).size:
+            unknown_segments = [
+                names[code][:LONGEST_KEY] for code in codes[rows[odd[may_begin(odd)]]]
+            ]
+    segments = np.maximum(offered_segments[place], 0)
     labels = np.full(len(rows), -1)
     if events.label is not None:
         labels = baseline.classes.bind(events.label._replace(codes=events.label.codes[chosen]))
     fields = {name: events.fields[name][chosen] for name in model.fields if name in events.fields}
     calibrated = baseline.calibration(raw)
     if len(rows):
-        own = baseline.tilted(calibrated, streams)
+        own = baseline.tilted(calibrated, segments)
         batch.parts.append(
-            Calibrated(model, rows, raw, own, streams, labels, fields, ts[chosen], calibrated)
+            Calibrated(model, rows, raw, own, segments, labels, fields, ts[chosen], calibrated)
         )
 
     sent = model.fields if model.limits.review_capacity else ()
@@ -187,11 +189,13 @@ def _prepare_model(
         summary = replace(summary, calibrated=calibrated)
     else:
         summary.calibrated[place] = calibrated
-    summary.cell[place], summary.stream[:] = baseline.cells(calibrated), offered_streams
+    summary.cell[place], summary.segment[:] = baseline.cells(calibrated), offered_segments
     summary.rejected[place] = False
     for column, name in enumerate(sent if len(rows) else ()):
         summary.costs[place, column] = fields[name]
-    summary = replace(summary, baseline=baseline.fingerprint, strangers=tuple(strangers))
+    summary = replace(
+        summary, baseline=baseline.fingerprint, unknown_segments=tuple(unknown_segments)
+    )
     batch.summaries.append(summary)
 
 

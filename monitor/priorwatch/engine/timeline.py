@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from priorwatch.engine.blocks import Blocks
 from priorwatch.engine.catalog import Model
-from priorwatch.engine.events import Coded
-from priorwatch.engine.evidence import Findings
-from priorwatch.engine.outlook import Outlook
+from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
+from priorwatch.engine.policy.rules import RuleTable, in_force
 from priorwatch.engine.records import Policy, Timeline
-from priorwatch.engine.rules import RuleTable, in_force
+from priorwatch.engine.rows.blocks import Blocks
+from priorwatch.engine.rows.events import Coded
+from priorwatch.engine.shift.evidence import Findings
 
 
 def build_timeline(
-    model: Model, outlook: Outlook, blocks: Blocks, found: Findings, policies: list[Policy]
+    model: Model, metrics: ExpectedMetrics, blocks: Blocks, found: Findings, policies: list[Policy]
 ) -> Timeline:
     """``policies`` are those in force before the blocks, then those issued among them."""
     baseline = model.baseline
     names = baseline.classes.names
-    places = np.array([(baseline.streams[policy.segment], policy.row) for policy in policies])
-    index = in_force(blocks.stream, blocks.row, places[:, 0], places[:, 1])
+    places = np.array([(baseline.segment_index[policy.segment], policy.row) for policy in policies])
+    index = in_force(blocks.segment, blocks.row, places[:, 0], places[:, 1])
     table = RuleTable.of(policies, names)
     applied = np.array([list(policy.applied.values()) for policy in policies]).T.take(index, axis=1)
     raw = np.array([policy.raw_threshold for policy in policies], np.float64)
@@ -44,18 +44,18 @@ def build_timeline(
         "raw_threshold": raw[index],
     }
 
-    # The outlook rests on the whole model's reference, and on label shift.
-    shown = np.flatnonzero(found.reliable & (blocks.stream == 0))
+    # The metrics rests on the whole model's reference, and on label shift.
+    shown = np.flatnonzero(found.reliable & (blocks.segment == 0))
     used, rule = np.unique(index[shown], return_inverse=True)
     log_weights = np.log(table.weights[used])
     log_weights[:, 0] += np.log(table.caution[used])
     chosen = slice(None) if len(shown) == len(index) else shown
     estimate, low, high = (values[chosen] for values in (found.estimate, found.low, found.high))
-    figures = outlook.columns(estimate, low, high, table.power[used], log_weights, rule)
+    figures = metrics.columns(estimate, low, high, table.power[used], log_weights, rule)
     for name, values in figures.items():
         columns[name] = np.full(len(index), np.nan, np.float32)
         columns[name][chosen] = values
-    segment = Coded(blocks.stream - 1, baseline.segments) if baseline.segments else None
+    segment = Coded(blocks.segment - 1, baseline.segments) if baseline.segments else None
     return Timeline(model.name, columns, segment)
 
 

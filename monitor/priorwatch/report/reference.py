@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from priorwatch.engine.baseline import Baseline
-from priorwatch.engine.power import Detectable, detectability
+from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.engine.shift.detectability import Detectable, detectability
 from priorwatch.report import scores
 from priorwatch.report.markup import (
     Part,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from priorwatch.engine.baseline import Baseline
+from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.metrics import Ranking
 from priorwatch.report.charts import Colour, Series, Shape, chart, series
 from priorwatch.report.markup import Html
@@ -91,7 +91,7 @@ def ranking(baseline: Baseline) -> Ranking:
 def mixture(own: Stream) -> Html | None:
     """Recent scores beside the best mixture of the reference's classes."""
     baseline, status = own.model.baseline, own.status
-    stream = baseline.streams[own.segment]
+    stream = baseline.segment_index[own.segment]
     observed, fitted = np.array([status["observed"], status["fitted"]])
     if not observed.any():
         return None

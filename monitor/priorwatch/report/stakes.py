@@ -26,7 +26,7 @@ def stakes(stream: Stream) -> list[str]:
         return ["Unknown. That takes labels on rows chosen regardless of their score."]
     if stream.model.limits.review_capacity:
         sentences.append("Doing nothing is not held to the review capacity.")
-    costs = stream.model.costs_of(stream.model.baseline.streams[stream.segment])
+    costs = stream.model.costs_of(stream.model.baseline.segment_index[stream.segment])
     plain = costs.predicts_classes and not costs.fields
     if plain and np.array_equal(costs.constant, ~np.eye(len(costs.classes), dtype=bool)):
         sentences.append("Each error counts as 1.")

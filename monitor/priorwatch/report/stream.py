@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.outlook import Outlook
-from priorwatch.engine.rules import Draft, Rule, write_policies
+from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
+from priorwatch.engine.policy.rules import Draft, Rule, write_policies
 from priorwatch.report.trace import Columns, Trace
 from priorwatch.words import clip
 
@@ -121,7 +121,7 @@ class Stream:
         baseline, shares = self.model.baseline, self.status["policy"]["proposed"]["applied"]
         estimate = np.array([list(self.status["estimate"].values())])
         rule = np.ones(1), np.log([list(shares.values())] / baseline.prior), np.zeros(1, np.int64)
-        outlook = Outlook(baseline.sample, self.model.costs)
+        outlook = ExpectedMetrics(baseline.sample, self.model.costs)
         return float(outlook.columns(estimate, estimate, estimate, *rule)["expected_cost"][0])
 
     @cached_property
@@ -130,7 +130,7 @@ class Stream:
         policy, baseline = self.status["policy"], self.model.baseline
         if (now := (policy["proposed"] or policy)["raw_threshold"]) is None:
             return None
-        stream = baseline.streams[self.segment]
+        stream = baseline.segment_index[self.segment]
         draft = Draft(stream, Rule(baseline.profiles.prior[stream]), 0, 0, None, "")
         start = write_policies(self.model, [draft])[0].raw_threshold
         return None if start is None else (start, now)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from priorwatch.arrays import Floats
-from priorwatch.engine.events import NO_TIME
+from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.report.charts import RULES, Colour, Series, Shape, Unit, chart, series
 from priorwatch.report.markup import Html
 from priorwatch.report.stream import Stream, is_notice

@@ -3,18 +3,19 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.events import NO_TIME, Coded
 from priorwatch.engine.records import Timeline
+from priorwatch.engine.rows.events import NO_TIME, Coded
 from priorwatch.engine.scorer import Scored
-from priorwatch.runtime.columns import find
-from priorwatch.runtime.logfile import Chunk
-from priorwatch.runtime.numbers import as_text, is_numeric
-from priorwatch.runtime.times import UTC_TIME
+from priorwatch.runtime.reading.columns import find
+from priorwatch.runtime.reading.logfile import Chunk
+from priorwatch.runtime.reading.numbers import as_text, is_numeric
+from priorwatch.runtime.reading.times import UTC_TIME
 from priorwatch_connectors.files.records import to_array
 from priorwatch_connectors.files.tables import TableWriter
 
@@ -22,6 +23,8 @@ _STAGES = ("calibrated", "corrected")
 _CELLS_PER_WRITE, _MOST_CELLS = 2**14, 2**23
 _ARRAY_CELLS = 16
 """What an array takes in memory beside its values."""
+
+encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def _score_names(model: Model, stage: str) -> list[tuple[str, int]]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.runtime.times import UTC_TIME
+from priorwatch.runtime.reading.times import UTC_TIME
 from priorwatch.settings.kafka import KafkaSettings
 from priorwatch.simulate import simulate
 from priorwatch_connectors.errors import ConnectorError
@@ -129,7 +129,7 @@ def write_log(batches: Iterator[pa.RecordBatch], path: Path) -> None:
 
 def produce(batches: Iterator[pa.RecordBatch], kafka: KafkaSettings, rate: float) -> int:
     """Send events at ``rate`` a second, each stamped with the present. Returns how many."""
-    from priorwatch.runtime.kafka.topics import Names, await_topics, reach
+    from priorwatch.runtime.daemon.kafka.topics import Names, await_topics, reach
     from priorwatch_connectors.kafka import Interrupted
 
     topic, sent, step = Names(kafka).events, 0, max(1, round(rate / 50))

@@ -8,12 +8,12 @@ from priorwatch.stats.correction import row_totals
 _Z = 1.96
 _POSITIONS = np.linspace(0, 1, 65)
 GRID = np.where(_POSITIONS < 0.5, 2 * _POSITIONS**2, 1 - 2 * (1 - _POSITIONS) ** 2)
-"""The priors at which clarity is tabulated: evenly spaced in the root of the smaller share."""
+"""The priors at which r2 is tabulated: evenly spaced in the root of the smaller share."""
 EVEN = len(GRID) // 2
 """The place of one half, where R2 measures skill apart from the base rate."""
 
 
-def clarity_table(scores: Floats, weights: Floats) -> Floats:
+def r2_table(scores: Floats, weights: Floats) -> Floats:
     """``(K, len(GRID))``: each class's R2 if its prior alone moved to each point of the grid.
 
     R2, ``var(g) / (p (1 - p))``, is the share of a label's information about the prior that a
@@ -32,20 +32,20 @@ def clarity_table(scores: Floats, weights: Floats) -> Floats:
     joint = np.diag(total @ np.linalg.pinv(spread, 1e-10, hermitian=True) @ total)
     alone = np.diag(total) ** 2 / np.maximum(np.diag(spread), 1e-300)
     scale = np.clip(alone / np.maximum(joint, 1e-300), 0.25, 1)
-    clarity: Floats = np.clip(table * scale[:, None], 1e-4, 1)
-    return clarity
+    r2: Floats = np.clip(table * scale[:, None], 1e-4, 1)
+    return r2
 
 
-def clarity_at(table: Floats, prior: Floats) -> Floats:
-    """Look up ``(..., K)`` priors in a clarity table."""
+def r2_at(table: Floats, prior: Floats) -> Floats:
+    """Look up ``(..., K)`` priors in a r2 table."""
     root = np.sqrt(np.minimum(prior, 1 - prior) / 2)
     position = np.where(prior < 0.5, root, 1 - root) * (len(GRID) - 1)
-    clarity: Floats = table[np.arange(len(table)), np.rint(position).astype(np.int64)]
-    return clarity
+    r2: Floats = table[np.arange(len(table)), np.rint(position).astype(np.int64)]
+    return r2
 
 
 def reference_error(
-    prior: Floats, clarity: Floats, reference_counts: Floats, logit_error: float = 0.0
+    prior: Floats, r2: Floats, reference_counts: Floats, logit_error: float = 0.0
 ) -> Floats:
     """The variance of an estimate that no amount of live data removes, over ``p (1 - p)``.
 
@@ -54,7 +54,7 @@ def reference_error(
     """
     own = prior / (reference_counts + 1)
     others = (row_totals(prior * own)[..., None] - prior * own) / (1 - prior + 1e-12)
-    amplified = (1 - clarity) / clarity
+    amplified = (1 - r2) / r2
     calibration = prior * (1 - prior) * (amplified * logit_error / _Z) ** 2
     error: Floats = amplified * np.maximum(own, others) + calibration
     return error

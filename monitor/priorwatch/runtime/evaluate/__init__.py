@@ -5,12 +5,12 @@ from itertools import chain
 
 from priorwatch.config import Config
 from priorwatch.errors import InputError
-from priorwatch.runtime.columns import Decoder, find
 from priorwatch.runtime.evaluate.classification import evaluate_classifier
 from priorwatch.runtime.evaluate.regression import evaluate_forecasts
 from priorwatch.runtime.evaluate.result import Evaluation
-from priorwatch.runtime.logfile import Source, read_logs
-from priorwatch.runtime.reference import cost_fields
+from priorwatch.runtime.loading import cost_fields
+from priorwatch.runtime.reading.columns import Decoder, find
+from priorwatch.runtime.reading.logfile import Source, read_logs
 from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
 
 __all__ = ["Evaluation", "evaluate"]

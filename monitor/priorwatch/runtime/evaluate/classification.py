@@ -11,19 +11,19 @@ from priorwatch import costs, metrics
 from priorwatch.arrays import Floats, Ints
 from priorwatch.config import Config
 from priorwatch.costs import CostMatrix
-from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Model
-from priorwatch.engine.classes import Classes
-from priorwatch.engine.events import Events
-from priorwatch.engine.fitting import infer_classes
-from priorwatch.engine.inputs import probabilities
-from priorwatch.engine.keys import DEFAULT_MODEL
+from priorwatch.engine.reference.fitting import infer_classes
+from priorwatch.engine.rows.classes import Classes
+from priorwatch.engine.rows.events import Events
+from priorwatch.engine.rows.keys import DEFAULT_MODEL
+from priorwatch.engine.rows.probabilities import probabilities
+from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.errors import InputError
 from priorwatch.runtime.evaluate.grading import Grading
 from priorwatch.runtime.evaluate.label_free import label_free
 from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
-from priorwatch.runtime.logfile import Chunk, named_columns
-from priorwatch.runtime.reference import cost_fields, cost_matrices, load_catalog
+from priorwatch.runtime.loading import cost_fields, cost_matrices, load_catalog
+from priorwatch.runtime.reading.logfile import Chunk, named_columns
 from priorwatch.settings.evaluate import ClassificationOptions, EvaluateOptions
 from priorwatch.stats.correction import two_columns
 

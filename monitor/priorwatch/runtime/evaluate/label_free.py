@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from priorwatch.engine.batch import BatchEstimator
 from priorwatch.engine.catalog import Model
-from priorwatch.engine.outlook import Outlook
+from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
+from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.metrics import Figures
 from priorwatch.stats.correction import logit, two_columns
 
@@ -35,7 +35,7 @@ def label_free(estimator: BatchEstimator, model: Model, threshold: float | None)
         reason = "withheld: the model is too weak to reveal its priors"
     elif not found.reliable:
         reason = "withheld: the scores changed in a way that a prior shift does not explain"
-    outlook = Outlook(baseline.sample, model.costs)
+    outlook = ExpectedMetrics(baseline.sample, model.costs)
     estimate, low, high = (
         np.array([[shares[name] for name in names]]) for shares in priors.values()
     )

@@ -7,9 +7,9 @@ import numpy as np
 from priorwatch.arrays import Floats
 from priorwatch.config import Config
 from priorwatch.metrics import Extremes, Relevance, UtilitySurface
-from priorwatch.runtime.columns import Decoder
 from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
-from priorwatch.runtime.logfile import Chunk, decode_rows, read_logs
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import Chunk, decode_rows, read_logs
 from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
 
 _ROWS_AT_ONCE = 2**17

@@ -8,12 +8,12 @@ from typing import Literal
 import numpy as np
 
 from priorwatch.arrays import Ints
-from priorwatch.engine.events import Events
-from priorwatch.engine.keys import rows_by_model
+from priorwatch.engine.rows.events import Events
+from priorwatch.engine.rows.keys import rows_by_model
 from priorwatch.errors import InputError
 from priorwatch.metrics import Curve, Figures
-from priorwatch.runtime.columns import Decoder
-from priorwatch.runtime.logfile import Chunk, fit_decoder
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import Chunk, fit_decoder
 
 _MOST_NAMED = 10
 

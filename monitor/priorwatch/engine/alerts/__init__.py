@@ -1,0 +1,1 @@
+"""Incidents, and what opens and ends them."""

@@ -1,0 +1,87 @@
+"""Watching the loss on labelled rows, with river's ADWIN (Bifet and Gavalda, 2007).
+
+The loss is the squared error beyond what the corrected scores themselves expected. Its mean is zero
+while they are right, whatever the prior, and whichever scores were chosen for labelling.
+"""
+
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from priorwatch.arrays import Bools, Floats
+
+GROUP = 64
+"""Labels in each of ADWIN's observations."""
+_KEPT, _MOST = 256, 1024
+_LEAST_GROUPS = 8
+
+
+class LossHistory(Struct):
+    """ADWIN's input since it was last started, from which it is rebuilt exactly."""
+
+    groups: list[float] = []
+    open_group: list[float] = []
+    mean: float = 0.0
+    before: float | None = None
+    """ADWIN's mean now, and the lowest that it had just before a change."""
+    degraded: bool = False
+
+
+class LossAlarm:
+    """Says when the loss is clearly and materially worse than expected, and when it is not."""
+
+    def __init__(self, expected_loss: float, history: LossHistory) -> None:
+        self.history = history
+        self._material = GROUP * expected_loss / 4
+        self._adwin: Any = None
+
+    def add(self, losses: Floats, random: Bools, excused: Bools) -> list[tuple[int, bool, float]]:
+        """Take each label's loss. Returns where ``degraded`` changed, to what, and the excess.
+
+        Where labels are not a ``random`` sample, only a change in the loss counts, not its level.
+        No rise counts while it is ``excused``: the estimate may only be lagging a new prior.
+        """
+        history, changes = self.history, []
+        start = len(history.open_group)
+        values = np.append(history.open_group, losses)
+        whole = len(values) // GROUP * GROUP
+        history.open_group = values[whole:].tolist()
+        for index, total in enumerate(np.reshape(values[:whole], (-1, GROUP)).sum(axis=1).tolist()):
+            adwin = self._advance(total)
+            if adwin.drift_detected:
+                history.before = min(
+                    history.mean, np.inf if history.before is None else history.before
+                )
+            history.mean = adwin.estimation
+            place = (index + 1) * GROUP - 1 - start
+            level = (
+                0.0 if random[place] else history.mean if history.before is None else history.before
+            )
+            rise = history.mean - max(level, 0.0)
+            if not (history.degraded or rise > self._material) or adwin.width < _LEAST_GROUPS:
+                continue
+            if history.degraded:
+                degraded = rise > self._material / 2
+            else:
+                degraded = rise - 4 * max(adwin.variance, 0.0) ** 0.5 / adwin.width > self._material
+                degraded &= not excused[place]
+            if degraded != history.degraded:
+                history.degraded = degraded
+                changes.append((place, degraded, rise / GROUP))
+        return changes
+
+    def _advance(self, total: float) -> Any:
+        groups = self.history.groups
+        if len(groups) >= _MOST:
+            del groups[:-_KEPT]
+            self._adwin = None
+        if self._adwin is None:
+            from river.drift import ADWIN
+
+            self._adwin = ADWIN(clock=2)
+            for earlier in groups:
+                self._adwin.update(earlier)
+        groups.append(total)
+        self._adwin.update(total)
+        return self._adwin

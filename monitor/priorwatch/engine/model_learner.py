@@ -1,0 +1,253 @@
+"""The learner of one model and its segments: evidence in; policies, alerts and a status out."""
+
+from functools import partial
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from priorwatch.arrays import Bools, Ints
+from priorwatch.engine.alerts.drift import DriftAlerts, Episode, Observation
+from priorwatch.engine.alerts.incidents import Incidents
+from priorwatch.engine.alerts.input_health import SILENCE, InputHealth, fire_silence
+from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.labels.queue import LabelQueue, LabelState
+from priorwatch.engine.labels.selection import RANDOM
+from priorwatch.engine.policy.actuator import Actuator, PolicyLedger
+from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
+from priorwatch.engine.policy.limits import capacity_window
+from priorwatch.engine.policy.rules import Rule, RuleTable
+from priorwatch.engine.policy.schedule import Schedule
+from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
+from priorwatch.engine.rows.blocks import Blocks
+from priorwatch.engine.rows.clock import MICROSECOND, Point, moment
+from priorwatch.engine.rows.summary import Labelled, Summary
+from priorwatch.engine.shift.evidence import Evidence, Findings, Stages
+from priorwatch.engine.status import Latest
+from priorwatch.engine.timeline import build_timeline, expected_at
+
+
+class ModelState(Struct):
+    """All that is stored of one key. A key without a baseline has only its intake and incidents."""
+
+    baseline: str = ""
+    intake: InputHealth | None = None
+    incidents: dict[str, Alert] = {}
+    ledger: PolicyLedger | None = None
+    stages: Stages | None = None
+    schedule: Schedule | None = None
+    latest: Latest | None = None
+    episodes: dict[int, Episode] = {}
+    labels: LabelState | None = None
+    recent: Summary | None = None
+
+
+class ModelLearner:
+    """Everything that it learns is kept in ``state``."""
+
+    def __init__(
+        self, model: Model, catalog: Catalog, metrics: ExpectedMetrics, state: ModelState
+    ) -> None:
+        baseline, reference = model.baseline, model.baseline.profiles.prior
+        self.model, self.state = model, state
+        self._settings, self._metrics = catalog.monitor, metrics
+        self.intake = state.intake = state.intake or InputHealth()
+        self.incidents = Incidents(model.name, baseline.fingerprint, state.incidents)
+        self._evidence = Evidence(baseline, catalog, state.stages, self.intake.accepted)
+        state.stages, state.baseline = self._evidence.stages, baseline.fingerprint
+        self._buffers = self._evidence.stages.buffers
+        self._schedule = state.schedule = state.schedule or Schedule.at(reference)
+        self._latest = state.latest = state.latest or Latest.at(reference)
+        self._alarms = DriftAlerts(
+            baseline, metrics, catalog.monitor.min_change, self.incidents, state.episodes
+        )
+        state.ledger = state.ledger or PolicyLedger()
+        self._actuator = Actuator(model, state.ledger, self.now)
+        self._unsent = self._actuator.drain()
+        self._policies = list(self._unsent) or self._actuator.in_force()
+        self._table: RuleTable | None = None
+        self._labels = (
+            LabelQueue(baseline, catalog.labels.horizon, state.labels)
+            if catalog.expects_labels
+            else None
+        )
+        state.labels = self._labels.state if self._labels else None
+        if state.recent is not None and state.recent.costs.shape[1] != len(model.fields):
+            state.recent = None
+
+    @property
+    def now(self) -> Point:
+        """The present place in the stream."""
+        return Point(self._buffers.rows, self._buffers.clock)
+
+    @property
+    def table(self) -> RuleTable:
+        """The policies in force, by segment."""
+        if self._table is None:
+            self._table = RuleTable.of(self._policies, self.model.baseline.classes.names)
+        return self._table
+
+    def update(self, summary: Summary, *, flush: bool = False, gaps: bool = False) -> Update:
+        """Learn from a summary. With ``gaps``, a jump in event time can be a silence."""
+        self.intake.count(summary, self.incidents, self.model.baseline.segments)
+        rows = summary.accepted()
+        recent = self._remember(rows)
+        blocks = self._buffers.add(
+            rows, self.model.baseline.profiles.tilt, self._settings.window, flush
+        )
+        if not len(blocks.segment):
+            return self.drain()
+        if gaps and (limit := self._settings.silence):
+            for block in np.flatnonzero(blocks.gap > limit // MICROSECOND):
+                place = Point(blocks.row[block], blocks.clock[block])
+                fire_silence(self.incidents, place, int(blocks.gap[block]))
+                self.incidents.resolve(SILENCE, place, "events are arriving again")
+        return self.drain(self._learn(blocks, recent))
+
+    def learn(self, labelled: Labelled) -> None:
+        """Queue late labels."""
+        if self._labels:
+            self._labels.add(labelled)
+
+    def obey(self, command: Command) -> Update:
+        """Carry out an operator's order."""
+        self._actuator.obey(command, self.now)
+        if command.action == "release":
+            self._schedule.regret[:] = np.inf
+        self._issue()
+        return self.drain()
+
+    def drain(self, *timelines: Timeline) -> Update:
+        """What has not yet been handed on."""
+        policies, self._unsent = self._unsent, []
+        return Update(policies, self.incidents.drain(), list(timelines))
+
+    def _remember(self, rows: Summary) -> Summary | None:
+        """The rows that a review capacity is judged on: some earlier ones, then these."""
+        window = capacity_window(self.model)
+        if not window or rows.costs.shape[1] != len(self.model.fields):
+            return None
+        recent = Summary.join([self.state.recent, rows]) if self.state.recent else rows
+        self.state.recent = recent.take(np.arange(len(recent))[-window:])
+        return recent
+
+    def _issue(self) -> list[Policy]:
+        issued = self._actuator.drain()
+        self._unsent += issued
+        for policy in issued:
+            self._policies[self.model.baseline.segment_index[policy.segment]] = policy
+            self._table = None
+        return issued
+
+    def _learn(self, blocks: Blocks, recent: Summary | None) -> Timeline:
+        found = self._evidence.weigh(blocks)
+        prior, power = found.aims.prior, np.ones(len(blocks.segment))
+        steered = power < 0
+        if self._labels:
+            prior, power, kind, *_ = self._labels.steer(
+                blocks, found.estimate, prior, self.incidents
+            )
+            steered = kind == RANDOM
+        held = self.intake.held(blocks.row, blocks.segment)
+        doubted = held | ~found.reliable
+        reference = self.model.baseline.profiles.prior
+        withheld = doubted | found.unclear
+        code = found.shifted + 2 * found.aims.drifted + 4 * withheld + 8 * found.verdicts.news
+        due = self._schedule.pick(
+            blocks, prior, power, held, code, reference, self._actuator.limited
+        )
+
+        ends = None if recent is None else self.now.row - recent.rows + recent.counts.cumsum()
+        for block in np.flatnonzero(due.policy).tolist():
+            segment, now = int(blocks.segment[block]), Point(blocks.row[block], blocks.clock[block])
+            window = None
+            if recent is not None and ends is not None:
+                end = int(np.searchsorted(ends, now.row, "right"))
+                window = recent.take(slice(max(end - capacity_window(self.model), 0), end))
+            moved = bool((prior[block] != reference[segment]).any())
+            reason = _reason(bool(steered[block]), moved, bool(found.reliable[block]))
+            self._actuator.consider(segment, Rule(prior[block], power[block]), now, reason, window)
+
+        before = list(self._policies)
+        found = found._replace(reliable=~doubted)
+        timeline = build_timeline(self.model, self._metrics, blocks, found, before + self._issue())
+        self._alert(blocks, found, timeline, np.flatnonzero(due.alert), withheld)
+        self._latest.keep(blocks, found, timeline)
+        return timeline
+
+    def _alert(
+        self, blocks: Blocks, found: Findings, timeline: Timeline, due: Ints, withheld: Bools
+    ) -> None:
+        whole = np.flatnonzero(blocks.segment == 0)
+        for block in due.tolist():
+            last = int(np.searchsorted(whole, block, "right"))
+            onset_row, onset_clock = found.levels.onset_row[block], found.levels.onset_clock[block]
+            now = Point(int(blocks.row[block]), int(blocks.clock[block]))
+            reading = Observation(
+                segment=int(blocks.segment[block]),
+                now=now,
+                onset=Point(round(onset_row), min(round(onset_clock / 1e6) * 10**6, now.clock)),
+                shifted=bool(found.shifted[block]),
+                drifted=bool(found.aims.drifted[block]),
+                withheld=bool(withheld[block]),
+                contested=bool(found.contested[block]),
+                strict=float(found.levels.strict[block]),
+                news=int(found.verdicts.news[block]),
+                estimate=found.estimate[block],
+                low=found.low[block],
+                high=found.high[block],
+                misfit=float(found.fit.misfit[block]),
+                expected=partial(expected_at, timeline, block),
+            )
+            self._alarms.read(
+                reading, found.estimate[whole[last - 1]] if last else self._latest.shares[0, 0]
+            )
+
+    def status(self) -> list[Status]:
+        """Where the model and each of its segments stand."""
+        baseline, stages = self.model.baseline, self._evidence.stages
+        whole, *segments = map(self._status, baseline.segment_index.values())
+        whole = replace(
+            whole,
+            rows=self.now.row,
+            rejected=self.intake.rejected,
+            cross_check=baseline.cross_check(stages.tracker.decided[0]),
+            expected=self._latest.expected,
+            labels=self._labels.state.helm.report(baseline) if self._labels else {},
+        )
+        return [whole, *segments]
+
+    def _status(self, segment: int) -> Status:
+        baseline, latest, stages = self.model.baseline, self._latest, self._evidence.stages
+        name = baseline.segment_name(segment)
+        estimate, low, high = map(baseline.named, latest.shares[:, segment])
+        return Status(
+            model=self.model.name,
+            segment=name,
+            state=latest.state(baseline, segment),
+            rows=int(latest.rows[segment] + stages.buffers.filled[segment]),
+            rejected=0,
+            ts=moment(self.now.clock),
+            reference=baseline.named(baseline.profiles.prior[segment]),
+            estimate=estimate,
+            low=low,
+            high=high,
+            cross_check=None,
+            statistic=float(latest.statistic[segment]),
+            misfit=float(latest.misfit[segment]),
+            policy=self._policies[segment],
+            frozen=segment in self._actuator.frozen,
+            incidents=[alert for alert in self.incidents.open.values() if alert.segment == name],
+            expected={},
+            labels={},
+            observed=stages.misfit.observed[segment, 1].tolist(),
+            fitted=stages.misfit.fitted[segment, 1].tolist(),
+        )
+
+
+def _reason(steered: bool, moved: bool, reliable: bool) -> str:
+    if steered:
+        return "late labels and the estimate"
+    if not reliable:
+        return "other drift: the correction is shrunk toward none"
+    return "the prior has shifted" if moved else "back at the reference"

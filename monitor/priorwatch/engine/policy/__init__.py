@@ -1,0 +1,1 @@
+"""From the prior to aim for to numbered policies, within the limits."""

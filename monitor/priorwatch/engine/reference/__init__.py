@@ -1,0 +1,1 @@
+"""Fitting a baseline to a reference."""

@@ -1,0 +1,1 @@
+"""Rows as the engine takes them: events, their probabilities, summaries and blocks."""

@@ -1,0 +1,180 @@
+"""Windowed buffers: rows gather into blocks by count and by event time, however they were read."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.kernel import BLOCK, kernel
+from priorwatch.engine.rows.clock import MICROSECOND
+from priorwatch.engine.rows.events import NO_TIME
+from priorwatch.engine.rows.summary import Summary
+
+_ROWS, _CLOCK, _BEHIND, _AHEAD, _GAP, _LONGEST = range(6)
+"""Places among the counters. The last four are the latest times."""
+_PATIENCE = 256
+_DAY = 86_400_000_000
+
+
+class Blocks(NamedTuple):
+    """Closed blocks in the order they closed. Segment 0, the whole model, has every row."""
+
+    scores: Floats
+    """``(rows, K)`` calibrated scores; block ``b`` is ``scores[starts[b]:starts[b + 1]]``."""
+    cells: NDArray[np.uint8]
+    starts: Ints
+    segment: Ints
+    row: Ints
+    """The model's rows so far. What is learnt from the block applies from this row on."""
+    clock: Ints
+    gap: Ints
+    """The longest jump of the clock since the last block of segment 0."""
+
+
+class Buffers(NamedTuple):
+    """The open block of each segment, and the model's row count and clock."""
+
+    scores: Floats
+    cells: NDArray[np.uint8]
+    filled: Ints
+    opened: Ints
+    counters: Ints
+
+    @classmethod
+    def empty(cls, segments: int, classes: int, row: int) -> "Buffers":
+        """With no open block, after ``row`` rows."""
+        return cls(
+            np.zeros((segments, BLOCK, classes)),
+            np.zeros((segments, BLOCK), np.uint8),
+            np.zeros(segments, np.int64),
+            np.full(segments, NO_TIME),
+            np.array([row, NO_TIME, 0, 0, 0, _DAY] + [NO_TIME] * 4),
+        )
+
+    @property
+    def rows(self) -> int:
+        """Accepted rows so far."""
+        return int(self.counters[_ROWS])
+
+    @property
+    def clock(self) -> int:
+        """Event time in microseconds, or ``NO_TIME``."""
+        return int(self.counters[_CLOCK])
+
+    def add(self, rows: Summary, tilt: Floats, window: timedelta, flush: bool = False) -> Blocks:
+        """Take accepted rows, and return the blocks that they close; with ``flush``, all.
+
+        A segment's blocks hold its own calibration, which its row of ``tilt`` gives.
+        """
+        most = len(rows) * min(len(self.filled), 2) + int(self.filled.sum())
+        starts, *marks = np.empty((5, most + 1), np.int64)
+        scores = np.empty((most, self.scores.shape[2]))
+        out = Blocks(scores, np.empty(most, np.uint8), starts, *marks)
+        columns = np.ascontiguousarray(rows.calibrated.T)
+        ts, span = np.array(rows.ts), window // MICROSECOND
+        size = _cut(self, columns, rows.cell, rows.segment, rows.counts, ts, tilt, span, flush, out)
+        return Blocks(out.scores, out.cells, starts[: size + 1], *(mark[:size] for mark in marks))
+
+
+@kernel
+def block_likelihood(blocks: Blocks, b: int, prior: Floats, reference: Floats) -> float:
+    """The likelihood ratio of ``prior`` to ``reference`` on one block."""
+    product = 1.0
+    for r in range(blocks.starts[b], blocks.starts[b + 1]):
+        density = 0.0
+        for k in range(len(prior)):
+            density += blocks.scores[r, k] * prior[k] / reference[k]
+        product *= density
+    return product
+
+
+@kernel
+def _median(a: int, b: int, c: int, d: int, e: int) -> int:
+    low, high = max(min(a, b), min(c, d)), min(max(a, b), max(c, d))
+    return max(min(low, high), min(max(low, high), e))
+
+
+@kernel
+def _advance(counters: Ints, clock: int, now: int) -> int:
+    """The new clock. It leaps ahead, or falls back, only once many rows in a row agree."""
+    if clock == NO_TIME or now == NO_TIME:
+        return max(clock, now)
+    counters[_BEHIND] = counters[_BEHIND] + 1 if now < clock - _DAY else 0
+    counters[_AHEAD] = counters[_AHEAD] + 1 if now > clock + 7 * counters[_LONGEST] else 0
+    if counters[_BEHIND] > _PATIENCE:
+        counters[_LONGEST] = _DAY
+        return now
+    if now <= clock or 0 < counters[_AHEAD] < BLOCK:
+        return clock
+    counters[_GAP] = max(counters[_GAP], now - clock)
+    counters[_LONGEST] = min(max(counters[_LONGEST], now - clock), 60 * _DAY)
+    return now
+
+
+@kernel
+def _close(buffers: Buffers, out: Blocks, s: int, size: int, row: int, clock: int) -> int:
+    start, count = out.starts[size], buffers.filled[s]
+    for i in range(count):
+        out.cells[start + i] = buffers.cells[s, i]
+        for k in range(out.scores.shape[1]):
+            out.scores[start + i, k] = buffers.scores[s, i, k]
+    out.starts[size + 1], out.segment[size], out.row[size] = start + count, s, row
+    out.clock[size], out.gap[size], buffers.filled[s] = clock, 0, 0
+    if s == 0:
+        out.gap[size], buffers.counters[_GAP] = buffers.counters[_GAP], 0
+    return size + 1
+
+
+@kernel
+def _cut(
+    buffers: Buffers,
+    columns: Floats,
+    cell: NDArray[np.uint8],
+    segment: NDArray[np.int32],
+    counts: NDArray[np.int32],
+    ts: Ints,
+    tilt: Floats,
+    window: int,
+    flush: bool,
+    out: Blocks,
+) -> int:
+    held, held_cells, filled, opened, counters = buffers
+    # A literal zero would make Numba compile `_close` a second time.
+    out.starts[0] = 0
+    classes, size = len(columns), int(out.starts[0])
+    row, clock = counters[_ROWS], counters[_CLOCK]
+    a, b, c, d = counters[-4], counters[-3], counters[-2], counters[-1]
+
+    for r in range(len(ts)):
+        if ts[r] != NO_TIME:
+            # The clock follows a median, so that no row, nor two, can move it.
+            now = _median(a, b, c, d, ts[r])
+            a, b, c, d = b, c, d, ts[r]
+            clock = _advance(counters, clock, now)
+        own = max(segment[r], 0)
+        for turn in range(2 if own else 1):
+            s = own * turn
+            if filled[s] == 0 or opened[s] == NO_TIME:
+                opened[s] = clock
+            elif abs(clock - opened[s]) > window:
+                size = _close(buffers, out, s, size, row, clock)
+                opened[s] = clock
+            held_cells[s, filled[s]] = cell[r]
+            total = 0.0 if s else 1.0
+            for k in range(classes if s else 0):
+                total += columns[k, r] * tilt[s, k]
+            for k in range(classes):
+                held[s, filled[s], k] = columns[k, r] * tilt[s, k] / total if s else columns[k, r]
+            filled[s] += 1
+        row += counts[r]
+        for turn in range(2 if own else 1):
+            if filled[own * turn] == BLOCK:
+                size = _close(buffers, out, own * turn, size, row, clock)
+    for s in range(len(filled) if flush else 0):
+        if filled[s]:
+            size = _close(buffers, out, s, size, row, clock)
+    counters[_ROWS], counters[_CLOCK] = row, clock
+    counters[-4], counters[-3], counters[-2], counters[-1] = a, b, c, d
+    return size

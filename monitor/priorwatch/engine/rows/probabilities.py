@@ -1,0 +1,80 @@
+"""From a model's own scores to probabilities, refusing the rows that are not scores."""
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.rows.classes import Classes
+from priorwatch.engine.rows.events import Events, Scale
+from priorwatch.stats.correction import row_totals, softmax, two_columns
+
+RANGES: dict[Scale, tuple[float, float]] = {
+    "probability": (0.0, 1.0),
+    "percent": (0.0, 100.0),
+    "logit": (-1e6, 1e6),
+}
+_ROUNDING = 1e-6
+
+
+def binary_probabilities(score: Floats, scale: Scale) -> Floats:
+    """``(n, 2)`` probabilities from valid scores of the positive class."""
+    if scale == "logit":
+        return softmax(np.stack([np.zeros(len(score)), score]).T)
+    return two_columns(np.clip(score if scale == "probability" else score / 100, 0, 1))
+
+
+def probabilities(
+    events: Events, rows: Ints, classes: Classes, scale: Scale
+) -> tuple[Floats, dict[int, str]]:
+    """Probabilities of the valid ones among ``rows``, and why each of the others is refused."""
+    scores = _columns(events, rows, classes)
+    low, high = RANGES[scale]
+    valid = (scores >= low - _ROUNDING * high) & (scores <= high + _ROUNDING * high)
+    accepted = valid.all(axis=1)
+    faults = {}
+    for index in np.flatnonzero(~accepted).tolist():
+        column = int(valid[index].argmin())
+        name = f"the score of class {classes.names[column]}" if classes.per_class else "the score"
+        faults[int(rows[index])] = _fault(name, float(scores[index, column]), scale)
+    if classes.per_class and scale != "logit":
+        scores[~valid] = 0
+        totals = row_totals(scores) / high
+        # Scores printed with two decimals can each be off by 0.005.
+        wrong = accepted & (np.abs(totals - 1) > 0.02 + 0.005 * min(len(classes), 16))
+        for index in np.flatnonzero(wrong).tolist():
+            faults[int(rows[index])] = f"class scores do not add up to 1: {totals[index]:.4g}"
+        accepted &= ~wrong
+    if faults:
+        scores = np.asfortranarray(scores[accepted])
+    if len(classes) == 2:
+        both_logits = classes.per_class and scale == "logit"
+        positive = scores[:, 1] - scores[:, 0] if both_logits else scores[:, -1]
+        return binary_probabilities(positive, scale), faults
+    if scale == "logit":
+        return softmax(scores), faults
+    np.maximum(scores, 0, out=scores)
+    scores /= row_totals(scores)[:, None]
+    return scores, faults
+
+
+def _columns(events: Events, rows: Ints, classes: Classes) -> Floats:
+    """The model's score columns, bound by name and stored column by column."""
+    chosen = slice(None) if len(rows) == len(events) else rows
+    if not classes.per_class and events.score is not None:
+        return events.score[chosen][:, None]
+    found = {classes.index(name): column for column, name in enumerate(events.class_names)}
+    wanted = range(len(classes)) if classes.per_class else [1]
+    scores = np.empty((len(wanted), len(rows))).T
+    for place, index in enumerate(wanted):
+        if events.class_scores is not None and index in found:
+            scores[:, place] = events.class_scores[chosen, found[index]]
+        else:
+            scores[:, place] = np.nan
+    return scores
+
+
+def _fault(name: str, value: float, scale: Scale) -> str:
+    if np.isnan(value):
+        return f"score is missing: {name} is absent, null or NaN"
+    low, high = RANGES[scale]
+    hint = "; declare logits or percentages with --scale" if scale == "probability" else ""
+    return f"score is out of range: {name} is {value:g}, not {low:g} to {high:g}{hint}"

@@ -1,0 +1,157 @@
+"""What scorers and joiners tell the learner: rows in order, each standing for one or more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.stored.codec import pack, unpack
+from priorwatch.stats.correction import normalise
+
+FORMAT_VERSION = 1
+NO_MODEL = ""
+"""The key under which rows are counted when their model cannot be told."""
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Arrays of equal length that belong to one model and baseline."""
+
+    model: str
+    baseline: str
+    calibrated: Floats
+    ts: Ints
+
+    _KIND: ClassVar[str]
+    _PRECISION: ClassVar[type]
+
+    def __len__(self) -> int:
+        return len(self.ts)
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    def _with(self, arrays: dict[str, Any]) -> Self:
+        return replace(self, **arrays)
+
+    def take(self, index: slice | Ints | Bools) -> Self:
+        """Some of the rows."""
+        return self._with({name: array[index] for name, array in self._arrays().items()})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """The rows of ``parts``, one after another."""
+        arrays = [part._arrays() for part in parts]
+        return parts[0]._with(
+            {name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]}
+        )
+
+    def encode(self, max_bytes: int) -> bytes:
+        """Bytes for a message, thinned uniformly at random if all the rows would not fit."""
+        small = self._with({"calibrated": self.calibrated.astype(self._PRECISION)})
+        size = sum(array.nbytes for array in small._arrays().values())
+        if size > (room := max_bytes - 2048):
+            kept = max(1, len(self) * room // size - 2)
+            rng = np.random.default_rng([len(self), abs(int(self.ts[-1]))])
+            small = small._thinned(np.sort(rng.choice(len(self), kept, replace=False)))
+        return pack(self._KIND, FORMAT_VERSION, small)
+
+    def _thinned(self, kept: Ints) -> Self:
+        return self.take(kept)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        """Read what :meth:`encode` wrote."""
+        rows = unpack(cls._KIND, FORMAT_VERSION, data, cls)
+        scores = np.asfortranarray(rows.calibrated, np.float64) + 1e-300
+        return rows._with({"calibrated": normalise(scores) if scores.size else scores})
+
+
+@dataclass(frozen=True)
+class Summary(_Rows):
+    """One model's rows from one batch, rejected ones included."""
+
+    cell: NDArray[np.uint8]
+    segment: NDArray[np.int32]
+    """0 for no segment, and -1 for one that the reference lacks."""
+    counts: NDArray[np.int32]
+    """How many stream rows each stands for. The tests count each as one."""
+    rejected: Bools
+    costs: Floats
+    """``(m, fields)``: the cost fields, sent only when a review capacity needs them."""
+    unknown_segments: tuple[str, ...] = ()
+    """Segments that the reference lacks: the first, and each that comes after a long gap."""
+
+    _KIND = "summary"
+    _PRECISION = np.float16
+
+    @classmethod
+    def blank(cls, model: str, ts: Ints, classes: int = 0, cost_fields: int = 0) -> "Summary":
+        """Rejected rows at these times."""
+        size = len(ts)
+        return cls(
+            model=model,
+            baseline="",
+            calibrated=np.zeros((classes, size)).T,
+            ts=ts,
+            cell=np.zeros(size, np.uint8),
+            segment=np.zeros(size, np.int32),
+            counts=np.ones(size, np.int32),
+            rejected=np.ones(size, bool),
+            costs=np.zeros((size, cost_fields)),
+        )
+
+    @property
+    def rows(self) -> int:
+        """How many stream rows it stands for, accepted or not."""
+        return int(self.counts.sum())
+
+    def accepted(self) -> "Summary":
+        """The rows that were not rejected."""
+        return self.take(~self.rejected) if self.rejected.any() else self
+
+    @classmethod
+    def merge(cls, parts: Sequence["Summary"]) -> "Summary":
+        """One model's summaries as one, ordered by event time.
+
+        While workers disagree on the baseline, those made with the last one's are kept.
+        """
+        last = parts[-1]
+        parts = [
+            p
+            for p in parts
+            if (p.baseline, p.costs.shape[1]) == (last.baseline, last.costs.shape[1])
+        ]
+        joined = replace(
+            cls.join(parts),
+            unknown_segments=tuple(name for part in parts for name in part.unknown_segments),
+        )
+        return joined.take(np.argsort(joined.ts, kind="stable"))
+
+    def _thinned(self, kept: Ints) -> Self:
+        # Each kept row takes over the count of the dropped rows of its kind before it.
+        counts = np.zeros(len(self), np.int32)
+        for kind in (self.rejected, ~self.rejected):
+            if (rows := np.flatnonzero(kind)).size:
+                heirs = np.union1d(kept[kind[kept]], rows[-1:])
+                counts[heirs] = np.diff((self.counts * kind).cumsum()[heirs], prepend=0)
+        return replace(self, counts=counts).take(counts > 0)
+
+
+@dataclass(frozen=True)
+class Labelled(_Rows):
+    """Scored events whose labels have arrived. ``ts`` is the event's time, not the label's."""
+
+    labels: Ints
+    row: Ints
+    """The event's place among its model's rows, or -1 where only its time is known."""
+    due_row: Ints
+    due_ts: Ints
+    """The label is not used until the model's rows and clock have reached these."""
+
+    _KIND = "labels"
+    _PRECISION = np.float32

@@ -1,0 +1,1 @@
+"""The two daemons, and what they share."""

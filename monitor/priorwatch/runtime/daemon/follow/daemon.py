@@ -1,0 +1,247 @@
+"""The loop: read, score, and commit outputs, state and position as one."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import structlog
+
+from priorwatch.config import Config
+from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.records import Policy, Update
+from priorwatch.engine.stored.codec import pack, unpack
+from priorwatch.errors import InputError
+from priorwatch.runtime.daemon.follow.commands import CHECKPOINT, Answer, InForce, Mailbox
+from priorwatch.runtime.daemon.follow.feed import Feed, FeedState
+from priorwatch.runtime.daemon.services import Services
+from priorwatch.runtime.outputs import ScoreTable, encode_lines
+from priorwatch.runtime.reading.messages import Annotators, catalog_decoder
+from priorwatch.runtime.reading.needs import label_decoder, needed_columns
+from priorwatch_connectors.follow.store import Store
+
+log = structlog.get_logger()
+
+OUTPUTS = CORRECTED, REJECTED, POLICIES, ALERTS = (
+    "corrected.jsonl",
+    "rejected.jsonl",
+    "policies.jsonl",
+    "alerts.jsonl",
+)
+_POLL_SECONDS = 0.1
+_CAUGHT_UP_BYTES = 256 << 10
+_LABEL_BLOCKS = 32
+_MOST_DOUBTS = 20
+_PENDING_BYTES = 8 << 20
+"""Output that forces a commit, on top of twice the size of the state."""
+_WORK_PER_COMMIT = 5
+"""A large state is committed less often: after this many times as long as its last commit took."""
+
+
+class _Checkpoint(InForce):
+    engine: bytes
+    outbox: bytes
+    feeds: dict[str, FeedState]
+    answers: dict[str, Answer]
+
+
+def run_follow(
+    config: Config, catalog: Catalog, services: Services, log_file: Path, out: Path, refit: bool
+) -> None:
+    """Follow ``log_file`` until ``services.stopping``.
+
+    With ``refit``, a model whose stored state was learnt with another baseline starts afresh.
+    """
+    if config.labels.topic:
+        raise InputError("with --follow, late labels come from a file: set labels.file")
+    paths = {"events": log_file}
+    if config.labels.file:
+        paths["labels"] = Path(config.labels.file)
+    for path in paths.values():
+        if path.resolve() in [(out / name).resolve() for name in OUTPUTS]:
+            raise InputError(f"{path} is also an output; change --out")
+    with ExitStack() as stack:
+        store = stack.enter_context(Store(out, OUTPUTS))
+        engine, stored = _resume(store, catalog, refit)
+        feeds = {}
+        for role, path in paths.items():
+            feeds[role] = feed = Feed(path, stored.feeds.get(role))
+            stack.callback(feed.close)
+            if not feed.follows_the_same_file():
+                raise InputError(
+                    f"{out} holds the results of following {feed.state.name}, not {path.name}; "
+                    "choose another folder"
+                )
+        services.outbox.restore(stored.outbox)
+        log.info("following", file=str(log_file), out=str(out), rows=feeds["events"].state.rows)
+        daemon = _Daemon(services, store, feeds, engine, stored.policies)
+        daemon.configure(config, catalog)
+        daemon.run(stored.answers)
+
+
+def _resume(store: Store, catalog: Catalog, refit: bool) -> tuple[Engine, _Checkpoint]:
+    if (data := store.load()) is None:
+        return Engine(catalog), _Checkpoint(b"", b"", {}, {})
+    try:
+        stored = unpack(*CHECKPOINT, data, _Checkpoint)
+        return Engine.restore(catalog, stored.engine, refit=refit), stored
+    except InputError as error:
+        raise InputError(f"{store.checkpoint}: {error}") from None
+
+
+class _Daemon:
+    def __init__(
+        self,
+        services: Services,
+        store: Store,
+        feeds: dict[str, Feed],
+        engine: Engine,
+        policies: list[Policy],
+    ) -> None:
+        self._services, self._store, self._feeds, self._engine = services, store, feeds, engine
+        self._policies = {(each.model, each.segment): each for each in policies}
+        self._mailbox = Mailbox(store.folder)
+        self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
+        self._updates: list[Update] = []
+        self._answers: dict[str, Answer] = {}
+        self._doubted: set[str] = set()
+        self._dirty, self._stored = True, 0
+        self._commit_at = self._tick_at = 0.0
+
+    def configure(self, config: Config, catalog: Catalog) -> None:
+        self.annotators, self.table = Annotators(catalog), ScoreTable(catalog)
+        # Each model and segment has a fixed cost in every batch, so many call for larger batches.
+        self._block_bytes = min(max(catalog.keys << 15, 1 << 20), 4 << 20)
+        decoder = catalog_decoder(config.input, catalog, ids="labels" in self._feeds)
+        self._feeds["events"].configure(decoder, needed_columns(config))
+        if labels := self._feeds.get("labels"):
+            labels.configure(label_decoder(config.input), ("id", "label"))
+        self._policies = {key: p for key, p in self._policies.items() if catalog.serves(p)}
+        self._note(self._engine.learner.go_live())
+
+    def run(self, unsent: dict[str, Answer]) -> None:
+        services = self._services
+        self._mailbox.folder.mkdir(exist_ok=True)
+        self._insist(self._store.flush)
+        self._insist(lambda: self._mailbox.answer(unsent))
+        while not services.stopping.is_set():
+            services.beat()
+            self._take_orders()
+            busy = self._read()
+            self._dirty |= services.outbox.changed
+            full = sum(map(len, self._lines.values())) > _PENDING_BYTES + 2 * self._stored
+            if self._dirty and (full or self._answers or time.monotonic() >= self._commit_at):
+                self._commit()
+            if not self._dirty:
+                services.observe(self._engine.learner.status)
+            services.ready()
+            if not busy:
+                services.stopping.wait(_POLL_SECONDS)
+        if self._dirty:
+            self._commit()
+        services.outbox.drain(2.0)
+        if services.outbox.changed:
+            self._commit()
+
+    def _take_orders(self) -> None:
+        if reloaded := self._services.reloaded():
+            config, catalog = reloaded
+            self._engine = Engine.restore(catalog, self._engine.snapshot(), refit=True)
+            self.configure(config, catalog)
+            self._dirty = True
+        for name, command in self._mailbox.orders():
+            try:
+                update = self._engine.learner.command(command)
+            except InputError as error:
+                self._answers[name] = Answer(refusal=str(error))
+            else:
+                self._answers[name] = Answer(update.policies)
+                self._note(update)
+            log.info("command", action=command.action, refusal=self._answers[name].refusal)
+            self._dirty = True
+
+    def _read(self) -> bool:
+        """Take in one block of each file, and say whether there was any."""
+        events, joiner = self._feeds["events"], self._engine.joiner
+        before, late = events.state.rows, False
+        # Labels are read ahead of their events, but not so far that they lapse while they wait.
+        for _ in range(_LABEL_BLOCKS):
+            if joiner.waiting >= joiner.horizon // 2 or not self._read_labels():
+                break
+            late = True
+        if (batch := events.read(self._block_bytes)) and len(batch.events):
+            output = self._engine.feed(batch.events)
+            self._lines[CORRECTED] += batch.corrected(output.parts, self)
+            self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))
+            self._services.scored(output.parts, output.rejects)
+            self._note(output.update)
+        if not batch or events.behind < _CAUGHT_UP_BYTES:
+            late = late or self._read_labels()
+            if (now := time.monotonic()) >= self._tick_at:
+                self._tick_at = now + 1
+                self._note(self._engine.learner.tick(time.time_ns() // 1000))
+        for role, feed in self._feeds.items():
+            self._services.lag(role, feed.behind)
+        self._dirty |= bool(batch or late)
+        return bool(batch or late)
+
+    def _read_labels(self) -> bool:
+        if "labels" not in self._feeds or not (batch := self._feeds["labels"].read()):
+            return False
+        events = batch.events
+        if faults := events.faults:
+            log.warning("labels skipped", rows=len(faults), first=faults[min(faults)])
+        if events.ids is not None and events.label is not None:
+            events.label.codes[list(faults)] = -1
+            self._doubt(events.label.names)
+            self._engine.add_labels(events.ids, events.label, events.ts)
+        return True
+
+    def _doubt(self, labels: Sequence[str]) -> None:
+        """Say once of each of the first few labels that no model has such a class."""
+        models = self._engine.catalog.models.values()
+        for label in labels:
+            unsaid = label not in self._doubted and len(self._doubted) < _MOST_DOUBTS
+            if unsaid and all(model.baseline.classes.index(label) < 0 for model in models):
+                self._doubted.add(label)
+                log.warning("a label names no class, and is not used", label=label[:80])
+
+    def _note(self, update: Update) -> None:
+        if update.policies or update.alerts or update.timelines:
+            self._lines[POLICIES] += encode_lines(update.policies)
+            self._lines[ALERTS] += encode_lines(update.alerts)
+            self._policies.update(((each.model, each.segment), each) for each in update.policies)
+            self._updates.append(update)
+            self._dirty = True
+
+    def _commit(self) -> None:
+        started = time.monotonic()
+        alerts = [alert for update in self._updates for alert in update.alerts]
+        feeds = {role: feed.state for role, feed in self._feeds.items()}
+        outbox = self._services.outbox.snapshot(adding=alerts)
+        engine, policies = self._engine.snapshot(), list(self._policies.values())
+        state = pack(
+            *CHECKPOINT, _Checkpoint(engine, outbox, feeds, self._answers, policies=policies)
+        )
+        self._insist(lambda: self._store.commit(state, self._lines))
+        self._lines.clear()
+        for update in self._updates:
+            self._services.publish(update)
+        self._insist(self._store.flush)
+        self._insist(lambda: self._mailbox.answer(self._answers))
+        self._updates, self._answers, self._dirty, self._stored = [], {}, False, len(state)
+        now = time.monotonic()
+        self._commit_at = now + min(max(_WORK_PER_COMMIT * (now - started), _POLL_SECONDS), 10)
+
+    def _insist(self, write: Callable[[], None]) -> None:
+        """Wait out a full disk. Told to stop meanwhile, leave the rest to the next start."""
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                self._services.beat()
+                self._services.unready(f"cannot write the results: {error.strerror}")
+                if self._services.stopping.wait(1):
+                    raise

@@ -1,0 +1,183 @@
+"""The learner's role. The summaries topic has one partition, so its group elects one holder."""
+
+import time
+import uuid
+from contextlib import closing
+
+import msgspec
+import structlog
+
+from priorwatch.engine.learner import Learner
+from priorwatch.engine.rows.events import NO_TIME
+from priorwatch.engine.rows.summary import Summary
+from priorwatch.errors import InputError
+from priorwatch.runtime.daemon.kafka import wire
+from priorwatch.runtime.daemon.kafka.control import read_to_end
+from priorwatch.runtime.daemon.kafka.labels import Matcher
+from priorwatch.runtime.daemon.kafka.ledger import Ledger, SavedOffset
+from priorwatch.runtime.daemon.kafka.ordering import Sequencer
+from priorwatch.runtime.daemon.kafka.worker import Worker, fingerprint
+from priorwatch_connectors.kafka import Consumer, Messages, Producer
+
+log = structlog.get_logger()
+
+HEARTBEAT_SECONDS = 2.0
+_POLL_SECONDS = 0.5
+
+
+def run_learner(worker: Worker) -> None:
+    """Stand by, and learn whenever elected, until told to stop or the configuration changes."""
+    names, setup = worker.names, worker.setup
+    with closing(worker.cluster.consumer(names.summaries, f"{names.group}.learner")) as consumer:
+        polled: list[Messages] = []
+        while worker.running() and worker.setup is setup:
+            if not consumer.assignment.partitions:
+                polled = consumer.poll(_POLL_SECONDS)
+                continue
+            try:
+                with (
+                    worker.producer("learner") as producer,
+                    closing(worker.cluster.producer(None, worker.layout.max_bytes)) as announcer,
+                ):
+                    polled = _Term(worker, consumer, producer, announcer).serve(polled)
+            finally:
+                worker.services.resign()
+
+
+class _Term:
+    """From being elected to the next rebalance. Nothing in memory outlives it."""
+
+    def __init__(
+        self, worker: Worker, consumer: Consumer, producer: Producer, announcer: Producer
+    ) -> None:
+        self._worker, self._consumer, self._announcer = worker, consumer, announcer
+        self._setup = config, catalog, refit = worker.setup
+        self._id = uuid.uuid4().hex
+        names = worker.names
+
+        # The assignment waited for the last holder's transaction, so the state is final.
+        has_run = bool(consumer.assignment.offsets)
+        self._ledger = Ledger(worker, consumer, producer)
+        with closing(worker.cluster.consumer(names.state, names.group, join=False)) as reader:
+            snapshots, self._stored = self._ledger.load(
+                read_to_end(reader, worker.running), has_run
+            )
+        self._learner = Learner.restore(catalog, snapshots, refit=refit)
+        self._next = self._stored.next
+        patience = worker.settings.idle_timeout.total_seconds()
+        self._sequencer = Sequencer(worker.layout.partitions[names.events], patience, self._usable)
+        self._matcher = Matcher(catalog) if config.labels.topic else None
+        self._resumed = False
+        self._announced: wire.Progress | None = None
+        self._announced_at = self._ticked_at = 0.0
+        self._ledger.note(self._learner.go_live())
+        self._ledger.restate([status.policy for status in self._learner.status()])
+        log.info("learning", rows=self._learner.rows)
+
+    def serve(self, polled: list[Messages]) -> list[Messages]:
+        """Returns what was polled for the next term, if this one ends in a rebalance."""
+        worker, consumer, assignment = self._worker, self._consumer, self._consumer.assignment
+        while True:
+            self._turn(polled)
+            if not worker.running() or worker.setup is not self._setup:
+                break
+            polled = consumer.poll(_POLL_SECONDS, limit=100)
+            if consumer.assignment is not assignment:
+                return polled
+        self._save()
+        worker.services.outbox.drain(2.0)
+        self._save()
+        return []
+
+    def _turn(self, polled: list[Messages]) -> None:
+        now, ledger, services = time.monotonic(), self._ledger, self._worker.services
+        for messages in polled:
+            for offset, value in zip(messages.offsets, messages.values, strict=True):
+                self._take(offset, value or b"", now)
+        extent = self._consumer.extent(0)
+        lag = None if extent is None else max(0, extent[1] - extent[0])
+        # Until all that the last holder had seen is back, what is due cannot be told.
+        self._resumed |= extent is not None and extent[0] >= self._stored.next
+        if not self._resumed:
+            if lag == 0:
+                raise InputError(
+                    f"topic {self._consumer.topic} ends before the place that the state had "
+                    "reached; if it was deleted, start afresh with another kafka.prefix"
+                )
+            return
+        for summary in self._sequencer.release(now):
+            ledger.note(self._learner.update(summary))
+        idle = lag == 0 and not (self._sequencer.behind or self._sequencer.held)
+        if idle and now - self._ticked_at >= 1:
+            self._ticked_at = now
+            ledger.note(self._learner.tick(time.time_ns() // 1000), learnt=False)
+        if ledger.due(now):
+            self._save()
+        if not ledger.urgent:
+            self._announce(now)
+            services.observe(self._learner.status)
+        services.lag("summaries", lag or 0)
+
+    def _take(self, offset: int, value: bytes, now: float) -> None:
+        """Messages before the stored position only rebuild what is not stored."""
+        new = offset >= self._stored.next
+        if new:
+            self._next, self._ledger.dirty = offset + 1, True
+        try:
+            record = wire.decode_to_learner(value)
+        except msgspec.DecodeError:
+            log.warning("skipped a foreign message", topic=self._consumer.topic, offset=offset)
+            return
+        if isinstance(record, wire.Report):
+            wanted = record.summaries if new or offset in self._stored.held else []
+            report = wire.Report(record.marks, record.top, wanted)
+            self._sequencer.add(offset, report, now, self._stored.held.get(offset, NO_TIME))
+        elif isinstance(record, wire.Order):
+            if new:
+                self._obey(record)
+        elif self._matcher:
+            for labelled in self._matcher.take(offset, record):
+                if new:
+                    self._ledger.note(self._learner.learn(labelled))
+
+    def _usable(self, summary: Summary) -> bool:
+        """While a fleet reloads, some of its scorers have another baseline."""
+        return summary.baseline == fingerprint(self._setup.catalog, summary.model)
+
+    def _obey(self, order: wire.Order) -> None:
+        try:
+            if time.time() > order.expires:
+                raise InputError("the command had lapsed when it was read; do the clocks agree?")
+            update = self._learner.command(order.command)
+        except InputError as error:
+            self._ledger.reply(wire.Reply(order.id, str(error)[:1000], []))
+        else:
+            log.info("obeyed", **msgspec.structs.asdict(order.command))
+            self._ledger.note(update)
+            keys = [(each.model, each.segment) for each in update.policies]
+            self._ledger.reply(wire.Reply(order.id, None, keys))
+
+    def _save(self) -> None:
+        if not self._resumed:
+            return
+        held = self._sequencer.held
+        joiner = self._matcher.start if self._matcher else None
+        start = min([*held, self._next, *([] if joiner is None else [joiner])])
+        self._ledger.save(self._learner, SavedOffset(start, self._next, held))
+
+    def _announce(self, now: float) -> None:
+        """Let scorers go on. This needs no transaction: it only paces them."""
+        sequencer, last = self._sequencer, self._announced
+        waiting = sequencer.waiting
+        question = f"{self._id}.{max(sequencer.held, default=0)}" if waiting else ""
+        rows, received = self._learner.rows, sequencer.received
+        progress = wire.Progress(
+            rows, received, sequencer.time, sequencer.behind, waiting, question
+        )
+        if now - self._announced_at < HEARTBEAT_SECONDS and last is not None:
+            small_step = rows - last.rows < self._worker.settings.max_lead // 10
+            if progress == last or (small_step and not (progress.behind or last.behind or waiting)):
+                return
+        self._announcer.send(self._worker.names.control, 0, [wire.encode(progress)], [b"progress"])
+        self._announcer.flush()
+        self._announced, self._announced_at = progress, now

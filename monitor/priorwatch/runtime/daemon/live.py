@@ -1,0 +1,61 @@
+"""The daemon's page: the report of a replay, made from what the daemon remembers."""
+
+import time
+from collections.abc import Mapping
+from threading import Lock
+
+from msgspec import to_builtins
+
+from priorwatch.engine.records import Alert
+from priorwatch.report.monitoring import Run, run_page
+from priorwatch.report.stream import gather
+from priorwatch.runtime.daemon.history import View
+from priorwatch.runtime.daemon.http import Response
+from priorwatch.runtime.daemon.services import Services
+
+_REST = 20
+"""A page is served again until this many times its making has passed, however many look at it."""
+
+
+class LivePage:
+    """Answers ``/``. With ``?model=``, that model leads."""
+
+    def __init__(self, services: Services) -> None:
+        self._services, self._lock = services, Lock()
+        self._last: tuple[str | None, float, bytes] = None, 0.0, b""
+
+    def __call__(self, query: Mapping[str, str]) -> Response:
+        with self._lock:
+            model, fresh_until, page = self._last
+            if model != query.get("model") or time.monotonic() >= fresh_until:
+                start = time.thread_time()
+                page = self._make(query.get("model"))
+                rest = _REST * (time.thread_time() - start)
+                self._last = query.get("model"), time.monotonic() + rest, page
+        return Response(page, "text/html; charset=utf-8")
+
+    def _make(self, first: str | None) -> bytes:
+        services = self._services
+        view, catalog = services.history.view(), services.catalog
+        incidents = to_builtins(_incidents(view)) + services.strays(view.statuses)
+        statuses = to_builtins(view.statuses)
+        models = gather(catalog, statuses, incidents, view.timelines) if catalog else []
+        models.sort(key=lambda stream: stream.model.name != first)
+        trouble = services.why_unready()
+        run = Run(
+            models,
+            incidents,
+            accepted=view.events.total(),
+            rejects=view.rejects,
+            warnings=[f"the daemon is not ready: {trouble}"] if trouble else [],
+            policies=to_builtins([view.current[key] for key in view.current if key[1] is None]),
+        )
+        return run_page(run, services.config.kafka.topic or "", live=True)
+
+
+def _incidents(view: View) -> list[Alert]:
+    """The last record of each. Statuses say what is open: this process may have missed a start or
+    an end, from before it ran or while another worker held the learner."""
+    ended = [alert for alert in view.alerts if alert.status == "resolved"] if view.statuses else []
+    opened = [alert for status in view.statuses for alert in status.incidents]
+    return list({alert.id: alert for alert in opened + ended}.values())

@@ -1,0 +1,257 @@
+"""Turns the configuration into a catalog: a baseline, costs and limits for each model."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+
+import numpy as np
+
+from priorwatch import costs
+from priorwatch.config import Config, ModelSettings
+from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.reference.baseline import Baseline, load_baselines
+from priorwatch.engine.reference.fitting import TrainingPrior, fit_baselines
+from priorwatch.engine.rows.events import Coded, Events
+from priorwatch.engine.rows.keys import DEFAULT_MODEL
+from priorwatch.errors import InputError
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import Source, named_columns, read_logs
+from priorwatch.settings.costs import CostSettings
+
+
+def load_catalog(
+    config: Config, log: Events | None = None, fitted: Mapping[str, Baseline] | None = None
+) -> Catalog:
+    """Read or fit every baseline. With only a training prior, ``log`` shows the score columns."""
+    models = []
+    for key, baseline in read_baselines(config, log, fitted=fitted).items():
+        own = _settings_of(config, key)
+        matrices = cost_matrices(config, key, baseline.classes.names)
+        by_segment = {name: matrix for name, matrix in matrices.items() if name is not None}
+        models.append(Model(key, baseline, matrices[None], own.limits or config.limits, by_segment))
+    if config.input.segment and not any(model.baseline.segments for model in models):
+        raise InputError(
+            f"the reference has no segments; make it from a log with the column "
+            f"{config.input.segment!r}, giving --segment to fit as well"
+        )
+    if not config.input.segment and any(model.segment_costs for model in models):
+        raise InputError("some segments have costs of their own, but input.segment is not set")
+    return Catalog(models, config.monitor, config.labels)
+
+
+def mismatches(config: Config, catalog: Catalog) -> list[str]:
+    """Warnings of what is lost because a baseline was fitted with other settings than these."""
+    unfollowed = [] if config.input.segment else lost_segments(catalog, "--segment")
+    return unfollowed + lost_fields(catalog)
+
+
+def lost_segments(catalog: Catalog, option: str) -> list[str]:
+    """The warning, if any is due, for events that come without a segment."""
+    message = (
+        f"the baseline has segments, but they are not followed; name their column with {option}"
+    )
+    return [message] * (catalog.keys > len(catalog.models))
+
+
+def lost_fields(catalog: Catalog) -> list[str]:
+    """The warning, if any is due, that the costs need a field which a baseline lacks."""
+    lacking = [
+        f"the baseline lacks {name!r}, so cost and recall are unknown without labels; "
+        "give the costs to fit as well, on a reference with that column"
+        for model in catalog.models.values()
+        for name in model.costs.fields
+        if model.baseline.rows and name not in model.baseline.sample.fields
+    ]
+    return lacking[:1]
+
+
+def _settings_of(config: Config, key: str) -> ModelSettings:
+    """A version has its own table, or else its model's."""
+    return config.models.get(key) or config.models.get(key.rpartition("@")[0]) or ModelSettings()
+
+
+def cost_tables(config: Config, key: str) -> dict[str | None, tuple[str, CostSettings]]:
+    """A model's costs (under None) and its segments', each with its place in the file."""
+    own = _settings_of(config, key)
+    tables: dict[str | None, tuple[str, CostSettings]] = {
+        None: (f"models.{key}.costs", own.costs) if own.costs else ("costs", config.costs)
+    }
+    for name, segment in own.segments.items():
+        tables[name] = (f"models.{key}.segments.{name}.costs", segment.costs)
+    return tables
+
+
+def cost_matrices(
+    config: Config, key: str, classes: Sequence[str]
+) -> dict[str | None, costs.CostMatrix]:
+    """A model's costs (under None) and its segments', for these classes."""
+    matrices = {}
+    for segment, (place, settings) in cost_tables(config, key).items():
+        try:
+            matrices[segment] = costs.build(settings, classes)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+    return matrices
+
+
+def cost_fields(config: Config) -> list[str]:
+    """The event fields that any of the costs depend on."""
+    entries = []
+    for key in (DEFAULT_MODEL, *config.models):
+        for _, each in cost_tables(config, key).values():
+            entries += [each.fp, each.fn]
+            for row in (each.matrix or each.benefits or {}).values():
+                entries += row.values()
+    entries += [config.costs.fp, config.costs.fn]
+    return list(dict.fromkeys(entry.field for entry in entries if entry and entry.field))
+
+
+def read_baselines(
+    config: Config,
+    log: Events | None = None,
+    files: Sequence[str] = (),
+    fitted: Mapping[str, Baseline] | None = None,
+) -> dict[str, Baseline]:
+    """Every model's baseline, by key. ``files`` or ``fitted`` replace the top-level reference."""
+    files = files or ([config.reference] if config.reference else [])
+    baselines = dict(fitted or {})
+    if not fitted and (files or config.training_prior):
+        baselines = _read(config, files, config.training_prior, log)
+    for name, own in config.models.items():
+        if own.reference or own.training_prior:
+            found = _read(config, [own.reference] if own.reference else [], own.training_prior)
+            baselines |= _named(name, found)
+        elif not any(name in (key, key.rpartition("@")[0]) for key in baselines):
+            known = f" The reference has: {', '.join(islice(baselines, 20))}" if baselines else ""
+            raise InputError(f"models.{name} needs a reference or a training_prior.{known}")
+    if not baselines:
+        raise InputError(
+            "give --reference (a labelled log, or a baseline from fit) or --training-prior"
+        )
+    return baselines
+
+
+def _named(name: str, found: Mapping[str, Baseline]) -> dict[str, Baseline]:
+    """The baselines that belong to ``name``, from a reference that may or may not name it."""
+    model, versioned, _ = name.partition("@")
+    chosen = {}
+    for key, baseline in found.items():
+        owner, at, version = key.partition("@")
+        renamed = model + at + version if at else name
+        if owner in (model, DEFAULT_MODEL) and (renamed == name or not versioned):
+            chosen[renamed] = baseline
+    if not chosen:
+        raise InputError(f"models.{name}.reference holds only: {', '.join(islice(found, 20))}")
+    return chosen
+
+
+def _read(
+    config: Config,
+    files: Sequence[str],
+    prior: float | Mapping[str, float] | None,
+    log: Events | None = None,
+) -> dict[str, Baseline]:
+    settings, stored = config.input, _stored(files)
+    if not files:
+        events = _columns_only(config, prior, log)
+    elif stored is None:
+        events = read_reference(config, partial(read_logs, files), prior)
+    try:
+        if stored is None:
+            return fit_reference(config, events, prior)
+        if prior:
+            raise InputError("a baseline has its own prior; leave out --training-prior")
+        baselines = load_baselines(stored)
+        for baseline in baselines.values():
+            if "scale" in settings.model_fields_set and baseline.scale != settings.scale:
+                raise InputError(f"fitted on the {baseline.scale} scale, not {settings.scale}")
+        return baselines
+    except InputError as error:
+        raise InputError(f"{', '.join(files) or 'training_prior'}: {error}") from None
+
+
+def read_reference(config: Config, source: Source, prior: TrainingPrior | None) -> Events:
+    """A reference's rows, which need labels unless there is a training prior."""
+    needs = ["score", *named_columns(config.input, "model", "version", "segment")]
+    # The order of a reference's rows does not matter, so neither do its times.
+    decoder = Decoder(config.input.model_copy(update={"time": ""}), cost_fields(config))
+    chunks = source(decoder, needs if prior else [*needs, "label"])
+    return _joined(chunk.events for chunk in chunks)
+
+
+def fit_reference(
+    config: Config, events: Events, prior: TrainingPrior | None
+) -> dict[str, Baseline]:
+    """A baseline for each model among those rows."""
+    if not len(events) and not prior:
+        raise InputError("the reference has no rows")
+    settings = config.input
+    return fit_baselines(
+        events, scale=settings.scale, positive=settings.positive, training_prior=prior
+    )
+
+
+def _stored(files: Sequence[str]) -> bytes | None:
+    """The content of a baseline file, if that is what was named."""
+    if len(files) != 1 or not os.path.isfile(files[0]):
+        return None
+    try:
+        with open(files[0], "rb") as file:
+            start = file.read(1024)
+            return start + file.read() if b'"priorwatch baseline"' in start else None
+    except OSError as error:
+        raise InputError(f"{files[0]}: {error.strerror}") from None
+
+
+def _columns_only(config: Config, prior: object, log: Events | None) -> Events:
+    """No rows, in the shape that scores will have."""
+    names = tuple(prior) if isinstance(prior, Mapping) else ()
+    if log is not None and log.score is None:
+        names = tuple(log.class_names)
+    elif len(names) <= 2 and (
+        log is not None or "class_prefix" not in config.input.model_fields_set
+    ):
+        return Events(score=np.empty(0))
+    return Events(class_scores=np.empty((0, len(names))), class_names=names)
+
+
+def _joined(batches: Iterable[Events]) -> Events:
+    """One batch from many, which need not have the same columns."""
+    parts = list(batches)
+    starts = np.cumsum([0, *map(len, parts)]).tolist()
+    if not (rows := starts.pop()):
+        return parts[0] if parts else Events(score=np.empty(0))
+    spans = [(slice(at, at + len(part)), part) for at, part in zip(starts, parts, strict=True)]
+
+    def coded(columns: list[Coded | None]) -> Coded | None:
+        index: dict[str, int] = {}
+        codes = np.full(rows, -1)
+        for (span, _), column in zip(spans, columns, strict=True):
+            if column is not None:
+                codes[span] = column.lookup([index.setdefault(n, len(index)) for n in column.names])
+        return None if all(column is None for column in columns) else Coded(codes, list(index))
+
+    names = Coded.of([name for part in parts for name in part.class_names]).names
+    place = {name: index for index, name in enumerate(names)}
+    score, class_scores = np.full(rows, np.nan), np.full((rows, len(names)), np.nan, order="F")
+    for span, part in spans:
+        if part.score is not None:
+            score[span] = part.score
+        if part.class_scores is not None:
+            class_scores[span, [place[name] for name in part.class_names]] = part.class_scores
+    return Events(
+        score=score if any(part.score is not None for part in parts) else None,
+        class_scores=class_scores if names else None,
+        class_names=tuple(names),
+        model=coded([part.model for part in parts]),
+        version=coded([part.version for part in parts]),
+        segment=coded([part.segment for part in parts]),
+        label=coded([part.label for part in parts]),
+        fields={
+            name: values
+            for name in parts[0].fields
+            if not np.isnan(values := np.concatenate([part.fields[name] for part in parts])).all()
+        },
+        faults={span.start + row: why for span, part in spans for row, why in part.faults.items()},
+    )

@@ -1,0 +1,210 @@
+"""Runs the monitor over finished logs."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from priorwatch.arrays import Ints
+from priorwatch.config import Config
+from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.pipeline import Engine
+from priorwatch.engine.records import Alert, Policy, Status, Update
+from priorwatch.engine.rows.events import NO_TIME
+from priorwatch.errors import InputError
+from priorwatch.report import trace
+from priorwatch.runtime.loading import cost_fields, load_catalog, mismatches
+from priorwatch.runtime.offline import results
+from priorwatch.runtime.offline.backtest import Backtest
+from priorwatch.runtime.outputs import TimelineTable, encode_lines
+from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.logfile import Chunk, read_logs
+from priorwatch.runtime.reading.needs import label_decoder, needed_columns
+from priorwatch_connectors.files.tables import TableWriter
+
+FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
+MAX_INCIDENTS = 1000
+"""How many of the latest incidents the summary lists. ``alerts.jsonl`` has them all."""
+MOST_NAMES = 100_000
+"""How many models a log may name, unless ``monitor.max_keys`` is higher."""
+
+
+class Replayed(NamedTuple):
+    """What a replay leaves in memory, beside its files."""
+
+    summary: dict[str, Any]
+    catalog: Catalog
+    backtest: Backtest
+    traces: dict[str, trace.Trace]
+
+
+def open_logs(
+    logs: Sequence[str], config: Config, copies: dict[str, str] | None = None
+) -> Iterator[Chunk]:
+    """Read logs as the configuration describes them."""
+    decoder = Decoder(config.input, cost_fields(config), ids=bool(config.labels.file))
+    stride = _stride(config) if config.labels.file else None
+    chunks = read_logs(logs, decoder, needed_columns(config), copies, stride)
+    return _without_ids_for_names(chunks, config)
+
+
+def _without_ids_for_names(chunks: Iterator[Chunk], config: Config) -> Iterator[Chunk]:
+    """Each name costs as much as thousands of rows, so a column of ids is refused."""
+    most = max(config.monitor.max_keys, MOST_NAMES)
+    seen: dict[str, set[str]] = {"model": set(), "version": set()}
+    for chunk in chunks:
+        for key, names in seen.items():
+            names.update(getattr(getattr(chunk.events, key), "names", ()))
+            if len(names) > most:
+                raise InputError(
+                    f"{chunk.source}: the column {getattr(config.input, key)!r} names more than "
+                    f"{most:,} {key}s. If it holds ids, give --{key}-column another column, or ''; "
+                    "if not, raise monitor.max_keys"
+                )
+        yield chunk
+
+
+def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[Chunk]]:
+    """Load the catalog once the log has shown its columns, and give the log back whole."""
+    first = list(islice(chunks, 1))
+    return load_catalog(config, first[0].events if first else None), chain(iter(first), chunks)
+
+
+class _Journal:
+    """Writes what the learner publishes, and keeps what the summary needs of it."""
+
+    def __init__(self, timeline: TimelineTable, policies: BinaryIO, alerts: BinaryIO) -> None:
+        self._timeline, self._policies, self._alerts = timeline, policies, alerts
+        self.first: dict[str, Policy] = {}
+        self.incidents: dict[str, Alert] = {}
+        self.opened: Counter[str] = Counter()
+        self.traces: dict[str, trace.Trace] = {}
+
+    def add(self, update: Update) -> None:
+        self._timeline.add(update.timelines)
+        trace.extend(self.traces, update.timelines)
+        self._policies.write(encode_lines(update.policies))
+        self._alerts.write(encode_lines(update.alerts))
+        for policy in update.policies:
+            self.first.setdefault(policy.model, policy)
+        for alert in update.alerts:
+            if not alert.update:
+                self.opened[alert.kind] += 1
+            self.incidents[alert.id] = alert
+            if len(self.incidents) > MAX_INCIDENTS:
+                del self.incidents[next(iter(self.incidents))]
+
+
+class _Order:
+    """Notices a log that was exported newest first, or shuffled."""
+
+    def __init__(self) -> None:
+        self._last = np.arange(0)
+        self._back = self._forward = 0
+
+    def add(self, ts: Ints | None) -> None:
+        if ts is not None:
+            times = np.concatenate([self._last, ts[ts != NO_TIME]])
+            self._back += int(np.count_nonzero(times[1:] < times[:-1]))
+            self._forward += int(np.count_nonzero(times[1:] > times[:-1]))
+            self._last = times[-1:]
+
+    def warnings(self) -> list[str]:
+        message = "the times often run backwards, and rows are taken in the order of the file; "
+        return [message + "sort it oldest first"] * (self._back > 10 + self._forward * 0.9)
+
+
+def replay(
+    logs: Sequence[str],
+    config: Config,
+    folder: Path,
+    send: Callable[[Sequence[Alert]], None] | None = None,
+) -> Replayed:
+    """Write a replay's files in ``folder``. ``send`` gets each alert."""
+    catalog, chunks = prepare(open_logs(logs, config), config)
+    engine, send = Engine(catalog), send or (lambda alerts: None)
+    if config.labels.file:
+        chunks = _with_labels(chunks, config.labels.file, engine, config)
+    with (
+        results.open_results(catalog, folder) as rows,
+        TableWriter(folder / "timeline.parquet") as timeline,
+        (folder / "policies.jsonl").open("wb") as policies,
+        (folder / "alerts.jsonl").open("wb") as alerts,
+    ):
+        blocks = TimelineTable(timeline)
+        journal, order = _Journal(blocks, policies, alerts), _Order()
+        for chunk in chunks:
+            order.add(chunk.events.ts)
+            output = engine.feed(chunk.events)
+            rows.add(chunk, output.parts, output.rejects)
+            journal.add(output.update)
+            send(output.update.alerts)
+        journal.add(last := engine.finish())
+        send(last.alerts)
+        blocks.flush()
+        if not journal.traces:
+            timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
+    statuses = engine.learner.status()
+    summary = rows.summary(_records(statuses, journal.first))
+    summary["warnings"] += order.warnings() + mismatches(config, catalog)
+    if catalog.expects_labels and not any(status.labels.get("labelled") for status in statuses):
+        summary["warnings"].append(
+            "no late label was used; check that ids match the log's, that the log has times if "
+            "the labels do, and that the delay is shorter than the log"
+        )
+    summary["incidents_by_kind"] = dict(sorted(journal.opened.items()))
+    summary["incidents"] = msgspec.to_builtins(list(journal.incidents.values()))
+    results.write_summary(summary, folder)
+    return Replayed(summary, catalog, rows.backtest, journal.traces)
+
+
+def _stride(config: Config) -> int:
+    """How many events pass between reads of the labels: a small part of what the joiner holds."""
+    return max(1, min(config.labels.horizon // 4, 1 << 14))
+
+
+def _with_labels(
+    chunks: Iterator[Chunk], path: str, engine: Engine, config: Config
+) -> Iterator[Chunk]:
+    """Keep a file of labels read ahead of the events, as far as the joiner can hold them.
+
+    They are read at fixed rows of the log, so the size of a batch cannot matter.
+    """
+    stride, rows, read = _stride(config), 0, 0
+    labels = read_logs([path], label_decoder(config.input), ("id", "label"), stride=stride)
+    for chunk in chunks:
+        for batch in labels if len(chunk.rows) and not rows % stride else ():
+            _add_labels(engine, batch)
+            read += len(batch.rows)
+            if not read % stride and engine.joiner.waiting >= engine.joiner.horizon // 2:
+                break
+        rows += len(chunk.rows)
+        yield chunk
+
+
+def _add_labels(engine: Engine, batch: Chunk) -> None:
+    events = batch.events
+    if events.faults:
+        row = min(events.faults)
+        raise InputError(f"{batch.source}, line {batch.rows.lines[row]}: {events.faults[row]}")
+    if events.ids is not None and events.label is not None:
+        engine.add_labels(events.ids, events.label, events.ts)
+
+
+def _records(statuses: Sequence[Status], first: dict[str, Policy]) -> list[dict[str, Any]]:
+    """Each model's final status, with those of its segments inside it."""
+    models: dict[str, dict[str, Any]] = {}
+    for status in sorted(statuses, key=lambda status: status.segment is not None):
+        record = msgspec.to_builtins(status)
+        record |= {key: record["policy"][key] for key in ("applied", "threshold", "raw_threshold")}
+        if status.segment is None:
+            start = msgspec.to_builtins(first.get(status.model, status.policy))
+            models[status.model] = record | {"first_policy": start, "segments": {}}
+        else:
+            models[status.model]["segments"][status.segment] = record
+    return list(models.values())

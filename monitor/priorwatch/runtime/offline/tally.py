@@ -1,0 +1,140 @@
+"""What several decision rules did on the same rows, added up by group."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.catalog import Model
+from priorwatch.metrics.confusion import NO_ROWS, binary_metrics, macro_metrics
+from priorwatch.metrics.figures import Figures, ratio
+
+RULES = ("raw", "calibrated", "priorwatch", "hindsight")
+_MOST_CELLS = 2**17
+
+
+class Outcomes(NamedTuple):
+    """Rows with their label (-1 for none) and each rule's decision."""
+
+    labels: Ints
+    decisions: Sequence[Ints]
+    segments: Ints
+    fields: Mapping[str, Floats]
+
+
+class Tally:
+    """One line of sums for each group, such as a period or a segment. Lines can be added together.
+
+    A line holds the rows without a label and of each class, then for each rule: rows flagged,
+    labelled rows flagged, cost, and the right and all predictions of each *side*. The sides are
+    the classes if those are predicted, and otherwise passed and flagged.
+    """
+
+    def __init__(self, model: Model, groups: int) -> None:
+        self._model, costs = model, model.costs
+        self._classes = len(costs.classes)
+        self._side_of_class = self._side_of_action = np.arange(self._classes)
+        if not costs.predicts_classes:
+            self._side_of_class, self._side_of_action = costs.positives * 1, costs.flags * 1
+        self._sides = self._classes if costs.predicts_classes else 2
+        self.lines = np.zeros((groups, 1 + self._classes + len(RULES) * (3 + 2 * self._sides)))
+
+    def add(self, groups: Ints, outcomes: Outcomes) -> None:
+        """Enter each row in its group's line."""
+        shape = (self._classes + 1, *[len(self._model.costs.actions)] * len(RULES))
+        cells = len(self.lines) * int(np.prod(shape, dtype=np.float64))
+        if cells > _MOST_CELLS or self._model.fields or self._model.segment_costs:
+            self._enter(groups, outcomes, np.ones(len(groups)))
+            return
+        # Most rows fare alike under every rule, so count those first and enter each kind once.
+        kinds = groups * shape[0]
+        kinds += outcomes.labels
+        for decisions in outcomes.decisions:
+            kinds *= shape[1]
+            kinds += decisions
+        kinds += shape[1] ** len(RULES)
+        counts = np.bincount(kinds)
+        seen = np.flatnonzero(counts)
+        groups, labels, *decided = np.unravel_index(seen, (len(self.lines), *shape))
+        self._enter(
+            groups, Outcomes(labels - 1, decided, labels * 0, {}), counts[seen].astype(float)
+        )
+
+    def _enter(self, groups: Ints, outcomes: Outcomes, counts: Floats) -> None:
+        flat, starts = self.lines.ravel(), groups * self.lines.shape[1]
+        np.add.at(flat, starts + outcomes.labels + 1, counts)
+        graded, labels = counts * (outcomes.labels >= 0), np.maximum(outcomes.labels, 0)
+        truth = self._side_of_class[labels]
+        for rule, decisions in enumerate(outcomes.decisions):
+            at = starts + 1 + self._classes + rule * (3 + 2 * self._sides)
+            paid = self._paid(decisions, labels, outcomes)
+            flagged, side = self._model.costs.flags[decisions], self._side_of_action[decisions]
+            np.add.at(flat, at, counts * flagged)
+            np.add.at(flat, at + 1, graded * flagged)
+            np.add.at(flat, at + 2, graded * paid)
+            np.add.at(flat, at + 3 + side, graded * (side == truth))
+            np.add.at(flat, at + 3 + self._sides + side, graded)
+
+    def _paid(self, decisions: Ints, labels: Ints, outcomes: Outcomes) -> Floats:
+        paid = self._model.costs.realised(decisions, labels, outcomes.fields)
+        for segment, costs in self._model.segment_costs.items():
+            rows = np.flatnonzero(outcomes.segments == self._model.baseline.segment_index[segment])
+            fields = {name: outcomes.fields[name][rows] for name in costs.fields}
+            paid[rows] = costs.realised(decisions[rows], labels[rows], fields)
+        return paid
+
+    def rows(self, lines: Floats) -> Floats:
+        """How many rows each line holds."""
+        rows: Floats = lines[..., : 1 + self._classes].sum(axis=-1)
+        return rows
+
+    def figures(self, line: Floats) -> dict[str, Figures]:
+        """Each rule's flagged share of all rows, and its cost and metrics on the labelled ones."""
+        true = np.zeros(self._sides)
+        np.add.at(true, self._side_of_class, line[1 : 1 + self._classes])
+        rules = {}
+        for rule, (flagged, _, paid, *rest) in zip(RULES, self._by_rule(line), strict=True):
+            hits, predicted = np.reshape(rest, (2, -1))
+            if self._sides == 2:
+                metrics = binary_metrics(
+                    [[hits[0], true[0] - hits[0]], [true[1] - hits[1], hits[1]]]
+                )
+            else:
+                metrics = macro_metrics(hits, true, predicted)
+            blind = rule == "hindsight" and not true.any()
+            rules[rule] = (
+                Figures()
+                .put(
+                    "flagged", np.nan if blind else ratio(flagged, float(self.rows(line))), NO_ROWS
+                )
+                .put("cost", ratio(paid, true.sum()), NO_ROWS)
+                .put("total_cost", paid if true.any() else np.nan, NO_ROWS)
+                .include(metrics, lambda name: name.replace("f_beta", "f1"))
+            )
+        return rules
+
+    def describe(self, line: Floats) -> dict[str, Any]:
+        """A line's counts, true class shares and figures."""
+        true = line[1 : 1 + self._classes]
+        return {
+            "rows": int(self.rows(line)),
+            "labelled": int(true.sum()),
+            "true_rate": self._model.baseline.named(true / true.sum()) if true.any() else None,
+            "rules": {rule: dict(figures) for rule, figures in self.figures(line).items()},
+        }
+
+    def labels_are_selective(self) -> bool:
+        """Whether, within groups, some rule's flagged rows got labels at another rate than the
+        rest: by more than a fifth and by more than five standard errors."""
+        lines = self.lines[self.rows(self.lines) > 0]
+        rows = self.rows(lines)[:, None]
+        share = 1 - lines[:, :1] / rows
+        flagged, labelled = np.moveaxis(self._by_rule(lines)[:, :-1, :2], 2, 0)
+        expected = np.minimum(flagged, rows - flagged) * share
+        excess = np.abs((labelled - flagged * share).sum(axis=0))
+        variance = (flagged * (1 - flagged / rows) * share * (1 - share)).sum(axis=0)
+        return bool(((excess > 5 * np.sqrt(variance)) & (excess > expected.sum(axis=0) / 5)).any())
+
+    def _by_rule(self, lines: Floats) -> Floats:
+        return lines[..., 1 + self._classes :].reshape(*lines.shape[:-1], len(RULES), -1)
