@@ -1,7 +1,7 @@
 """Numbers, times and names as a person would write them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 _SPELT = {
@@ -26,6 +26,18 @@ def percent(share: float | None) -> str:
     if share is None:
         return "-"
     return f"{100 * share:.2g}%" if 1e-6 <= share < 0.00995 else f"{share:.1%}"
+
+
+def describe_move(*shares: Mapping[str, float]) -> str:
+    """From the shares before, now, and at least and most now: the positive or most moved class.
+
+    >>> describe_move(*({"0": 1 - share, "1": share} for share in (0.02, 0.06, 0.05, 0.07)))
+    'class 1: 2.0% -> 6.0% (5.0% to 7.0%)'
+    """
+    before, now = shares[:2]
+    names = list(before)[len(before) == 2 :]
+    name = max(names, key=lambda each: abs(now[each] - before[each]))
+    return "class {}: {} -> {} ({} to {})".format(clip(name), *(percent(s[name]) for s in shares))
 
 
 def count(number: float, noun: str) -> str:

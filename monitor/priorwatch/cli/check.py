@@ -11,6 +11,7 @@ from priorwatch.errors import InputError
 from priorwatch.report.reference import MOST_MODELS, describe
 from priorwatch.runtime.daemon.alerting import build_hooks, send_test_alert, unheard
 from priorwatch.runtime.loading import cost_tables, load_catalog, mismatches
+from priorwatch.settings import flags
 from priorwatch.settings.costs import CostSettings
 from priorwatch.words import count
 from priorwatch_connectors.files.sources import expand
@@ -21,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--test-alert", action="store_true", help="open and resolve a test incident on every hook"
     )
-    options.add_options(parser, *options.EVERYTHING)
+    options.add_options(parser, *flags.EVERYTHING)
 
 
 def run(args: Namespace) -> int:

@@ -7,6 +7,7 @@ from priorwatch.cli import options
 from priorwatch.cli.printing import say
 from priorwatch.cli.replay import replay_into
 from priorwatch.runtime.scenario import Scenario, write_log
+from priorwatch.settings import flags
 from priorwatch.words import percent
 from priorwatch_connectors.files.staging import staged
 
@@ -15,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", default="priorwatch-demo", metavar="DIR", help="default: %(default)s"
     )
-    options.add_options(parser, options.COSTS, options.LIMITS)
+    options.add_options(parser, flags.COSTS, flags.LIMITS)
 
 
 def run(args: Namespace) -> int:

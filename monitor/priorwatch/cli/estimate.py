@@ -7,6 +7,7 @@ from priorwatch.cli import options
 from priorwatch.cli.closing import close, estimate_lines
 from priorwatch.runtime.offline.estimate import estimate
 from priorwatch.runtime.offline.results import FILES
+from priorwatch.settings import flags
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
 
@@ -14,7 +15,7 @@ from priorwatch_connectors.files.staging import staged
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_logs(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="where the results go")
-    options.add_options(parser, options.REFERENCE, options.COSTS, options.LIMITS, options.INPUT)
+    options.add_options(parser, flags.REFERENCE, flags.COSTS, flags.LIMITS, flags.INPUT)
 
 
 def run(args: Namespace) -> int:

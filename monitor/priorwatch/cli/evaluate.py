@@ -8,21 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from priorwatch.cli.options import (
-    COSTS,
-    INPUT,
-    REFERENCE,
-    add_logs,
-    add_options,
-    config_from,
-    input_files,
-)
+from priorwatch.cli.options import add_logs, add_options, config_from, input_files
 from priorwatch.cli.printing import say, table, warn
 from priorwatch.errors import InputError
 from priorwatch.report.evaluation import evaluation_page, figure_rows
 from priorwatch.report.markup import FILE
 from priorwatch.runtime.evaluate import Evaluation, evaluate
 from priorwatch.settings.evaluate import EvaluateOptions
+from priorwatch.settings.flags import COSTS, INPUT, REFERENCE
 from priorwatch.words import sources
 from priorwatch_connectors.files.staging import staged
 

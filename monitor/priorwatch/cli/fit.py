@@ -18,6 +18,7 @@ from priorwatch.report.reference import (
     reference_page,
 )
 from priorwatch.runtime.loading import read_baselines
+from priorwatch.settings import flags
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.words import count, sources
 from priorwatch_connectors.files.sources import expand
@@ -31,9 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", default="baseline.json", metavar="FILE", help="default: %(default)s"
     )
-    options.add_options(
-        parser, options.REFERENCE[1:], options.COSTS, options.MONITOR[:3], options.INPUT
-    )
+    options.add_options(parser, flags.REFERENCE[1:], flags.COSTS, flags.MONITOR[:3], flags.INPUT)
 
 
 def run(args: Namespace) -> int:

@@ -1,79 +1,18 @@
-"""Flags that several commands share. A flag's ``dest`` is its dotted configuration key."""
+"""The flags of ``settings.flags``. A flag's ``dest`` is its dotted configuration key."""
 
 import glob
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from priorwatch.config import Config, load_config
-
-# Each row: flag, configuration key, placeholder (None for a switch), help.
-Flags = tuple[tuple[str, str, str | None, str], ...]
-
-REFERENCE: Flags = (
-    ("--reference", "reference", "REF", "a labelled log, or a baseline written by fit"),
-    (
-        "--training-prior",
-        "training_prior",
-        "SHARE",
-        "with no labelled log: the share the model was trained on, or a=0.2,b=0.5,c=0.3",
-    ),
-)
-INPUT: Flags = (
-    ("--score", "input.score", "COLUMN", "the positive class's score (default: score)"),
-    ("--class-prefix", "input.class_prefix", "TEXT", "starts each class's score (default: p_)"),
-    ("--label", "input.label", "COLUMN", "the true class (default: label)"),
-    ("--time", "input.time", "COLUMN", "the event time (default: ts)"),
-    ("--id", "input.id", "COLUMN", "what late labels are joined by (default: id)"),
-    ("--model-column", "input.model", "COLUMN", "the model's name (default: model)"),
-    ("--version-column", "input.version", "COLUMN", "the model's version"),
-    ("--segment", "input.segment", "COLUMN", "follow each value of this column separately"),
-    ("--positive", "input.positive", "LABEL", "the class whose probability the score is"),
-    ("--scale", "input.scale", "SCALE", "probability (default), logit or percent"),
-    ("--decimal", "input.decimal", "MARK", "the decimal mark: . or ,"),
-    ("--date-order", "input.date_order", "ORDER", "day-first or month-first, for 01/02/2024"),
-    ("--time-format", "input.time_format", "FORMAT", "s, ms, us, ns, excel, or as in %%Y%%m%%d"),
-    ("--timezone", "input.timezone", "ZONE", "the zone of times that name none (default: UTC)"),
-    ("--format", "input.format", "FORMAT", "csv, jsonl or parquet (default: by content)"),
-    ("--delimiter", "input.delimiter", "CHAR", "default: comma, semicolon, tab or bar"),
-    ("--encoding", "input.encoding", "NAME", "of text files (default: utf-8)"),
-    ("--batch-rows", "input.batch_rows", "ROWS", "the most rows read at a time"),
-)
-COSTS: Flags = (
-    ("--cost-fp", "costs.fp", "COST", "the cost of flagging a negative (default: 1)"),
-    ("--cost-fn", "costs.fn", "COST", "the cost of missing a positive (default: 1)"),
-)
-MONITOR: Flags = (
-    ("--false-alarms", "monitor.false_alarms", "BUDGET", 'default: "one per 20 million rows"'),
-    ("--min-change", "monitor.min_change", "SHARE", "move in odds worth an alert (default: 0.2)"),
-    ("--tolerance", "monitor.tolerance", "LOGITS", "calibration error that is not a shift"),
-    ("--window", "monitor.window", "DURATION", "the longest block in event time (default: 1h)"),
-    ("--silence", "monitor.silence", "DURATION", "alert when a model sends nothing for this long"),
-)
-LIMITS: Flags = (
-    ("--shadow", "limits.shadow", None, "publish what would change, and apply nothing"),
-    ("--review-capacity", "limits.review_capacity", "SHARE", "the largest share to flag"),
-    ("--max-step", "limits.max_step", "FACTOR", "the most that one policy may move the odds"),
-)
-LABELS: Flags = (
-    ("--label-delay", "labels.delay", "ROWS|DURATION", "when a row's label would have been known"),
-    ("--labels", "labels.file", "FILE", "late labels to join by id"),
-)
-_TITLES = {
-    REFERENCE: "reference",
-    INPUT: "columns and formats",
-    COSTS: "costs",
-    MONITOR: "sensitivity",
-    LIMITS: "limits on action",
-    LABELS: "late labels",
-}
-EVERYTHING = (REFERENCE, COSTS, LABELS, MONITOR, LIMITS, INPUT)
+from priorwatch.settings.flags import TITLES, Flags
 
 
 def add_options(parser: ArgumentParser, *groups: Flags) -> None:
     """Add ``--config`` and the given groups of flags."""
     parser.add_argument("--config", metavar="FILE", help="settings in TOML; flags win over them")
     for flags in groups:
-        group = parser.add_argument_group(_TITLES.get(flags, "settings"))
+        group = parser.add_argument_group(TITLES.get(flags, "settings"))
         for flag, key, placeholder, text in flags:
             if placeholder is None:
                 group.add_argument(flag, dest=key, action="store_true", default=None, help=text)

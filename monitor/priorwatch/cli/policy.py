@@ -6,11 +6,11 @@ from pathlib import Path
 
 import msgspec
 
-from priorwatch.cli.kafka_options import KAFKA
 from priorwatch.cli.options import add_options, config_from
 from priorwatch.config import parse_shares
 from priorwatch.engine.records import Command, Policy
 from priorwatch.errors import InputError
+from priorwatch.settings.flags import KAFKA
 
 _ACTIONS = {
     "show": "print the policies in force",

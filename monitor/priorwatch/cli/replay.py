@@ -13,6 +13,7 @@ from priorwatch.report.brief import MOST, brief
 from priorwatch.report.markup import FILE
 from priorwatch.report.monitoring import finished_run, run_page
 from priorwatch.runtime.offline.replay import FILES, replay
+from priorwatch.settings import flags
 from priorwatch.words import sources
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
@@ -22,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_logs(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="where the results go")
     parser.add_argument("--hooks", action="store_true", help="send alerts to the configured hooks")
-    options.add_options(parser, *options.EVERYTHING)
+    options.add_options(parser, *flags.EVERYTHING)
 
 
 def run(args: Namespace) -> int:

@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from priorwatch.cli import options
-from priorwatch.cli.kafka_options import KAFKA
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.logs import configure_logs
 from priorwatch.runtime.daemon.routes import serving
 from priorwatch.runtime.daemon.services import Services, load_and_warn
+from priorwatch.settings import flags
+from priorwatch.settings.flags import KAFKA
 
-_DAEMON: options.Flags = (
+_DAEMON: flags.Flags = (
     *KAFKA,
     ("--delivery", "kafka.delivery", "MODE", "exactly-once (default) or at-least-once"),
     ("--labels-topic", "labels.topic", "TOPIC", "late labels to join by id"),
@@ -25,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="with --follow: where results and state go")
     add("--refit", action="store_true", help="start a model afresh if its baseline has changed")
     add("--log-level", default="info", choices=("debug", "info", "warning", "error"))
-    options.add_options(parser, _DAEMON, *options.EVERYTHING)
+    options.add_options(parser, _DAEMON, *flags.EVERYTHING)
 
 
 def run(args: Namespace) -> int:

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from priorwatch.cli import options
-from priorwatch.cli.kafka_options import KAFKA
 from priorwatch.cli.printing import say
 from priorwatch.errors import InputError
 from priorwatch.runtime.scenario import SHAPES, Scenario, produce, write_log
+from priorwatch.settings.flags import KAFKA
 from priorwatch.words import count
 from priorwatch_connectors.files.staging import staged
 

@@ -6,12 +6,14 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from priorwatch.engine.convertible import Plain
 from priorwatch.engine.rows.events import Coded
+from priorwatch.words import count, describe_move, threshold
 
 AlertKind = Literal["prior_shift", "other_drift", "data_quality", "silence", "performance"]
 
 
-class Policy(Struct, frozen=True, kw_only=True):
+class Policy(Struct, Plain, frozen=True, kw_only=True):
     """A numbered rule: ``corrected`` is proportional to ``calibrated ** power * weights``."""
 
     model: str
@@ -34,8 +36,14 @@ class Policy(Struct, frozen=True, kw_only=True):
     proposed: dict[str, object] | None = None
     """In shadow mode, the ``applied`` and thresholds that would have been put in force."""
 
+    def __repr__(self) -> str:
+        raw = self.raw_threshold
+        cut = [] if raw is None else [f"raw threshold {threshold(raw)}"]
+        parts = [f"version {self.version} from row {self.row:,}", *cut, self.reason]
+        return f"<Policy of {_whose(self.model, self.segment)}: {'; '.join(parts)}>"
 
-class Alert(Struct, frozen=True, kw_only=True):
+
+class Alert(Struct, Plain, frozen=True, kw_only=True):
     """One incident starting, changing or ending. Every record of an incident has its ``id``."""
 
     id: str
@@ -52,6 +60,10 @@ class Alert(Struct, frozen=True, kw_only=True):
     message: str
     details: dict[str, object] = {}
 
+    def __repr__(self) -> str:
+        whose = _whose(self.model, self.segment)
+        return f"<Alert of {whose}: {self.kind} {self.status} at row {self.row:,}; {self.message}>"
+
 
 class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """An operator's order. ``release`` hands control back to the learner."""
@@ -67,7 +79,7 @@ class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     note: str = ""
 
 
-class Status(Struct, frozen=True, kw_only=True):
+class Status(Struct, Plain, frozen=True, kw_only=True):
     """Where one model or segment stands."""
 
     model: str
@@ -98,6 +110,14 @@ class Status(Struct, frozen=True, kw_only=True):
     fitted: list[float]
     """The shares that the best mixture of the reference's classes gives those cells."""
 
+    def __repr__(self) -> str:
+        parts = [f"{self.state.replace('_', ' ')} after {count(self.rows, 'row')}"]
+        if self.state in ("stable", "shifted"):
+            parts.append(describe_move(self.reference, self.estimate, self.low, self.high))
+        parts += [f"policy {self.policy.version}{', frozen' * self.frozen}"]
+        parts += [f"open: {alert.kind}" for alert in self.incidents[:3]]
+        return f"<Status of {_whose(self.model, self.segment)}: {'; '.join(parts)}>"
+
 
 class Timeline(NamedTuple):
     """One model's blocks, as columns. ``ts`` is in microseconds or ``NO_TIME``; NaN is null."""
@@ -123,3 +143,7 @@ class Update(NamedTuple):
             [alert for update in updates for alert in update.alerts],
             [timeline for update in updates for timeline in update.timelines],
         )
+
+
+def _whose(model: str, segment: str | None) -> str:
+    return (model or "no model") + (f" in {segment}" if segment else "")

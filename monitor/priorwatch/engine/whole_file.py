@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from priorwatch.arrays import Floats, Ints, likeliest, pieces
 from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.convertible import Plain
 from priorwatch.engine.policy.limits import needed_caution, within_bounds
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
 from priorwatch.engine.reference.baseline import Baseline
@@ -22,6 +23,7 @@ from priorwatch.stats.correction import logit, normalise, two_columns
 from priorwatch.stats.em import log_likelihood
 from priorwatch.stats.intervals import prior_interval, r2_at, reference_error
 from priorwatch.stats.wilks import score_slack, wilks_test
+from priorwatch.words import count, describe_move
 
 LEVEL = 0.05
 _MISFIT_LEVEL = 1e-6
@@ -35,7 +37,7 @@ _OBJECTION = 3.0
 """Nats by which a segment's rows must prefer its reference not to borrow its model's shift."""
 
 
-class Estimate(Struct, frozen=True, kw_only=True):
+class Estimate(Struct, Plain, frozen=True, kw_only=True):
     """The prior of one model, or one of its segments, over a whole file."""
 
     model: str
@@ -58,6 +60,13 @@ class Estimate(Struct, frozen=True, kw_only=True):
     threshold: float | None = None
     raw_threshold: float | None = None
     segments: dict[str, "Estimate"] = {}
+
+    def __repr__(self) -> str:
+        state = (
+            "unreliable" if not self.reliable else "shifted" if self.shifted else "no shift shown"
+        )
+        move = describe_move(self.reference, self.estimate, self.low, self.high)
+        return f"<Estimate of {self.model}: {state} in {count(self.rows, 'row')}; {move}>"
 
 
 class _Gathered:
