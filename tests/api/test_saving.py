@@ -77,7 +77,7 @@ def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path):
     Monitor(REFERENCE).save(path := tmp_path / "monitor")
     good = path.read_bytes()
     flipped = good[:5000] + bytes([good[5000] ^ 1]) + good[5001:]
-    newer = msgspec.msgpack.encode(msgspec.msgpack.decode(good) | {"version": 2})
+    newer = msgspec.msgpack.encode(msgspec.msgpack.decode(good) | {"version": 3})
     cases = [(b"", "damaged"), (good[:-9], "damaged"), (flipped, "damaged"), (newer, "upgrade")]
     for data, cause in [*cases, (pickle.dumps({}), "not a priorwatch monitor")]:
         path.write_bytes(data)

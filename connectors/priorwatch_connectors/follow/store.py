@@ -20,7 +20,8 @@ import msgspec
 from priorwatch_connectors.errors import ConnectorError
 
 STATE_FOLDER = "state"
-_MAGIC = b"priorwatch store 1\n"
+_NAME = b"priorwatch store "
+_MAGIC = _NAME + b"1\n"
 
 T = TypeVar("T")
 
@@ -151,9 +152,14 @@ def _write(path: Path, content: object) -> None:
 def _read(path: Path, shape: type[T]) -> T:
     data = memoryview(path.read_bytes())
     head, body = data[: len(_MAGIC) + 4], data[len(_MAGIC) + 4 :]
+    version = bytes(head).removeprefix(_NAME).partition(b"\n")[0]
+    if version.isdigit() and int(version) > 1:
+        raise ConnectorError(
+            f"{path} has format version {int(version)}, from a newer release; upgrade priorwatch"
+        )
     if head != _MAGIC + zlib.crc32(body).to_bytes(4):
         raise ConnectorError(
-            f"{path} is damaged, or from a newer release; restore the folder from a backup, "
+            f"{path} is damaged; restore the folder from a backup, "
             "or choose an empty one to start again"
         )
     return msgspec.msgpack.decode(body, type=shape)

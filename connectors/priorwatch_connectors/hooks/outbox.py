@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,6 +21,7 @@ from priorwatch_connectors.hooks.base import DeliveryError, Hook, Record
 CAPACITY = 10_000
 """Undelivered records kept for each hook; past it the oldest is dropped."""
 _TRIES_BEFORE_YIELDING = 5
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,11 @@ class DeliveryCounts(NamedTuple):
     dropped: int
 
 
-class _Stored(msgspec.Struct):
-    format: Literal[1]
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Stored(_Version):
     open: list[Record]
     pending: dict[str, list[Record]]
 
@@ -116,12 +120,18 @@ class Outbox:
             self.changed = False
         _enter(_records(adding), incidents, lanes.values())
         pending = {name: list(lane.queue.values()) for name, lane in lanes.items()}
-        return msgspec.json.encode(_Stored(1, list(incidents.values()), pending))
+        return msgspec.json.encode(_Stored(_VERSION, list(incidents.values()), pending))
 
     def restore(self, snapshot: bytes | None) -> None:
         """Replace all that is queued by a snapshot's contents, or by nothing."""
+        snapshot = snapshot or msgspec.json.encode(_Stored(_VERSION, [], {}))
         try:
-            stored = msgspec.json.decode(snapshot, type=_Stored) if snapshot else _Stored(1, [], {})
+            if (version := msgspec.json.decode(snapshot, type=_Version).format) > _VERSION:
+                raise ConnectorError(
+                    f"the stored alert outbox has format version {version}, from a newer release; "
+                    "upgrade priorwatch"
+                )
+            stored = msgspec.json.decode(snapshot, type=_Stored)
         except msgspec.DecodeError as error:
             raise ConnectorError(f"the stored alert outbox cannot be read: {error}") from None
         with self._lock:

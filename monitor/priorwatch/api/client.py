@@ -24,7 +24,6 @@ from priorwatch.runtime.daemon.kafka.topics import Names, reach
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Interrupted, Messages
 
-CACHE_VERSION = 1
 _RETRY_SECONDS = 1.0
 _ASK_SECONDS = 30.0
 _CLOSE_SECONDS = 2.0
@@ -146,9 +145,7 @@ class PolicyClient(Serving):
             latest[key] = policy
         if self._adopt(latest.values()) and self._cache:
             try:
-                replace_file(
-                    self._cache, pack("policy cache", CACHE_VERSION, self._kept(), text=True)
-                )
+                replace_file(self._cache, pack("policy cache", self._kept(), text=True))
                 self._problems.pop("cache", None)
             except (OSError, InputError) as error:
                 self._report("cache", f"cannot write {self._cache}: {error}")
@@ -160,7 +157,7 @@ class PolicyClient(Serving):
         if self._cache and self._cache.exists():
             try:
                 data, shape = self._cache.read_bytes(), dict[str, list[Policy]]
-                kept = unpack("policy cache", CACHE_VERSION, data, shape, text=True)
+                kept = unpack("policy cache", data, shape, text=True)
             except (OSError, InputError) as error:
                 raise InputError(f"{self._cache}: {error}") from None
             self._adopt(kept.get(self._names.policies, ()))

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import zlib
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,7 +28,6 @@ from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
 
-FORMAT_VERSION = 1
 MOST_ALERTS = 1000
 _SAVED_SETTINGS = {"input", "costs", "monitor", "limits", "labels", "models"}
 """None of these holds a secret."""
@@ -232,15 +230,13 @@ class Monitor(Serving):
                 self._engine.snapshot(),
                 msgspec.json.encode(list(self._alerts)),
             )
-        # The checksum of the compressed form catches damage that would still decode.
-        return pack("monitor", FORMAT_VERSION, zlib.compress(msgspec.msgpack.encode(saved), 1))
+        return pack("monitor", saved, compress=True)
 
     def __setstate__(self, data: bytes) -> None:
+        saved = unpack("monitor", data, _Saved)
         try:
-            content = zlib.decompress(unpack("monitor", FORMAT_VERSION, data, bytes))
-            saved = msgspec.msgpack.decode(content, type=_Saved)
             alerts = msgspec.json.decode(saved.alerts, type=list[Alert])
-        except (zlib.error, msgspec.DecodeError) as error:
+        except msgspec.DecodeError as error:
             raise InputError(f"the saved monitor is damaged: {error}") from None
         config = load_config(None, json.loads(saved.settings))
         catalog = load_catalog(config, fitted=load_baselines(saved.baselines))

@@ -1,6 +1,7 @@
 """The learner of every model: summaries, labels and orders in; policies and alerts out."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,9 @@ from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.keys import DEFAULT_MODEL
 from priorwatch.engine.rows.summary import NO_MODEL, Labelled, Summary
 from priorwatch.engine.scorer import PolicyBook
-from priorwatch.engine.stored.codec import pack, unpack
+from priorwatch.engine.stored.codec import build, pack, read
 from priorwatch.errors import InputError
 
-FORMAT_VERSION = 1
 _CAP = Topic("data_quality", cause="cap")
 _NOWHERE = Point(0, NO_TIME)
 
@@ -50,11 +50,11 @@ class Learner:
         """
         learner = cls(catalog)
         for key, data in sorted(snapshots.items()):
-            state = unpack("snapshot", FORMAT_VERSION, data, ModelState)
+            plain = read("snapshot", data)
             if key == NO_MODEL:
-                learner._adopt_rest(state)
+                learner._adopt_rest(build("snapshot", plain, ModelState))
                 continue
-            model = catalog.find(key)
+            model, state = catalog.find(key), _lasting(plain)
             if model is None or state.baseline != model.baseline.fingerprint:
                 if model is not None and not refit:
                     raise InputError(
@@ -62,6 +62,8 @@ class Learner:
                         "the reference it was made with, or --refit to start the model afresh"
                     )
                 state = learner._retire(key, state)
+            else:
+                state = learner._resume(model, plain, state)
             if model is not None:
                 learner._unsent.append(learner._follow(model, state).drain())
         for topic, alert in list(learner._rest.open.items()):
@@ -175,7 +177,7 @@ class Learner:
         if changed_only:
             states = {key: states[key] for key in sorted(self._changed)}
             self._changed.clear()
-        return {key: pack("snapshot", FORMAT_VERSION, state) for key, state in states.items()}
+        return {key: pack("snapshot", state) for key, state in states.items()}
 
     def _adopt_rest(self, state: ModelState) -> None:
         """Keep the counts and incidents that belong to no followed model."""
@@ -195,6 +197,15 @@ class Learner:
             self._keys += len(model.baseline.segment_index)
             self._changed.add(model.name)
         return self._models[model.name]
+
+    def _resume(self, model: Model, plain: dict[str, Any], lasting: ModelState) -> ModelState:
+        """The stored state, laid over a fresh one that begins at the same row."""
+        start = ModelState(intake=lasting.intake)
+        fresh = ModelLearner(model, self._catalog, self._metrics(model), start).state
+        if fresh.labels is None:
+            plain.pop("labels", None)
+        kind = f"snapshot of model {model.name!r}"
+        return build(kind, plain, ModelState, model.baseline.sizes, fresh)
 
     def _retire(self, key: str, state: ModelState) -> ModelState:
         intake = state.intake or InputHealth()
@@ -221,3 +232,13 @@ class Learner:
             self._changed.add(NO_MODEL)
         updates, self._unsent = [*self._unsent, *updates, Update([], alerts, [])], []
         return Update.join(updates)
+
+
+def _lasting(plain: dict[str, Any]) -> ModelState:
+    """The part of a snapshot that can be read without its baseline."""
+    part: dict[str, Any] = {
+        name: plain[name] for name in plain.keys() & {"baseline", "intake", "incidents"}
+    }
+    if isinstance(ledger := plain.get("ledger"), dict):
+        part["ledger"] = {"next_version": ledger.get("next_version")}
+    return build("snapshot", part, ModelState)

@@ -21,8 +21,6 @@ from priorwatch.engine.scorer import Calibrated, Scored, prepare
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 
-FORMAT_VERSION = 1
-
 
 class Output(NamedTuple):
     """Every row of the batch is in one of ``parts`` or in ``rejects``."""
@@ -32,7 +30,7 @@ class Output(NamedTuple):
     update: Update
 
 
-class _Stored(Struct):
+class _EngineState(Struct):
     learner: dict[str, bytes]
     joiner: JoinerState
 
@@ -50,7 +48,7 @@ class Engine:
     @classmethod
     def restore(cls, catalog: Catalog, snapshot: bytes, refit: bool = False) -> "Engine":
         """Resume from :meth:`snapshot`; see :meth:`Learner.restore` for ``refit``."""
-        stored = unpack("engine state", FORMAT_VERSION, snapshot, _Stored)
+        stored = unpack("engine state", snapshot, _EngineState)
         engine = cls(catalog)
         engine.learner = Learner.restore(catalog, stored.learner, refit)
         engine.joiner = Joiner(catalog, stored.joiner)
@@ -58,9 +56,7 @@ class Engine:
 
     def snapshot(self) -> bytes:
         """All state, as versioned data."""
-        return pack(
-            "engine state", FORMAT_VERSION, _Stored(self.learner.snapshot(), self.joiner.state)
-        )
+        return pack("engine state", _EngineState(self.learner.snapshot(), self.joiner.state))
 
     def feed(self, events: Events) -> Output:
         """Score a batch and learn from it."""

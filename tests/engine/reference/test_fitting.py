@@ -142,7 +142,7 @@ def test_damaged_and_newer_files_are_refused():
 
     for data, cause in (
         (text[:-40], "damaged"),
-        (text.replace(b'"version":1', b'"version":2'), "upgrade"),
+        (text.replace(b'"version":2', b'"version":3'), "upgrade"),
     ):
         with pytest.raises(InputError, match=cause):
             load_baselines(data)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.rows.classes import Classes
 from priorwatch.engine.rows.events import Scale
-from priorwatch.engine.stored.codec import pack, unpack
+from priorwatch.engine.stored.codec import build, pack, read
 from priorwatch.errors import InputError
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.stats.calibration import Calibration
@@ -20,7 +20,6 @@ from priorwatch.stats.correction import reweight
 from priorwatch.stats.intervals import EVEN, GRID
 from priorwatch.stats.sample import Sample
 
-FORMAT_VERSION = 1
 FAINT, _PLAIN = 0.05, 0.35
 """R2 at equal priors: below the first, an AUC of about 0.63, scores do not reveal a prior."""
 
@@ -84,6 +83,11 @@ class Baseline:
         prior: Floats = self.profiles.prior[0]
         return prior
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Its segments, classes and cells, as the stored schemas name them."""
+        return {"S": len(self.segments) + 1, "K": len(self.classes), "C": len(self.cells)}
+
     @cached_property
     def segment_index(self) -> dict[str | None, int]:
         """The index of each segment; ``None``, at 0, is the whole model."""
@@ -137,9 +141,10 @@ class Baseline:
 
 def dump_baselines(baselines: Mapping[str, Baseline]) -> bytes:
     """The text of a baseline file, which holds one baseline for each model."""
-    return pack("baseline", FORMAT_VERSION, dict(baselines), text=True)
+    return pack("baseline", dict(baselines), text=True)
 
 
 def load_baselines(data: bytes) -> dict[str, Baseline]:
     """Read a baseline file."""
-    return unpack("baseline", FORMAT_VERSION, data, dict[str, Baseline], text=True)
+    stored = read("baseline", data, text=True)
+    return {model: build("baseline", plain, Baseline) for model, plain in stored.items()}

@@ -11,7 +11,6 @@ from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.stats.correction import normalise
 
-FORMAT_VERSION = 1
 NO_MODEL = ""
 """The key under which rows are counted when their model cannot be told."""
 
@@ -58,7 +57,7 @@ class _Rows:
             kept = max(1, len(self) * room // size - 2)
             rng = np.random.default_rng([len(self), abs(int(self.ts[-1]))])
             small = small._thinned(np.sort(rng.choice(len(self), kept, replace=False)))
-        return pack(self._KIND, FORMAT_VERSION, small)
+        return pack(self._KIND, small)
 
     def _thinned(self, kept: Ints) -> Self:
         return self.take(kept)
@@ -66,7 +65,7 @@ class _Rows:
     @classmethod
     def decode(cls, data: bytes) -> Self:
         """Read what :meth:`encode` wrote."""
-        rows = unpack(cls._KIND, FORMAT_VERSION, data, cls)
+        rows = unpack(cls._KIND, data, cls)
         scores = np.asfortranarray(rows.calibrated, np.float64) + 1e-300
         return rows._with({"calibrated": normalise(scores) if scores.size else scores})
 

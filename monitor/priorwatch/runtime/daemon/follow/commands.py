@@ -12,11 +12,9 @@ from pathlib import Path
 import msgspec
 
 from priorwatch.engine.records import Command, Policy
-from priorwatch.engine.stored.codec import unpack
+from priorwatch.engine.stored.codec import build, read
 from priorwatch.errors import InputError
 from priorwatch_connectors.follow.store import STATE_FOLDER, Store, in_use, write_atomically
-
-CHECKPOINT = ("checkpoint", 1)
 
 
 class Answer(msgspec.Struct):
@@ -24,12 +22,6 @@ class Answer(msgspec.Struct):
 
     policies: list[Policy] = []
     refusal: str | None = None
-
-
-class InForce(msgspec.Struct, kw_only=True):
-    """The part of the checkpoint that is shown. ``policies.jsonl`` may have been rotated away."""
-
-    policies: list[Policy] = []
 
 
 class _Order(msgspec.Struct):
@@ -65,7 +57,8 @@ def in_force(out: Path) -> list[Policy]:
     """The current policies of a daemon, running or not."""
     if (data := Store(out, ()).load()) is None:
         raise InputError(f"no daemon has run with --out {out}")
-    return unpack(*CHECKPOINT, data, InForce).policies
+    # They are read from the checkpoint, since `policies.jsonl` may have been rotated away.
+    return build("checkpoint", read("checkpoint", data).get("policies"), list[Policy])
 
 
 def submit(out: Path, command: Command, wait: float = 30) -> list[Policy]:

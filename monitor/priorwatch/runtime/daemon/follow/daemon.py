@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+import msgspec
 import structlog
 
 from priorwatch.config import Config
@@ -14,7 +15,7 @@ from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Policy, Update
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
-from priorwatch.runtime.daemon.follow.commands import CHECKPOINT, Answer, InForce, Mailbox
+from priorwatch.runtime.daemon.follow.commands import Answer, Mailbox
 from priorwatch.runtime.daemon.follow.feed import Feed, FeedState
 from priorwatch.runtime.daemon.services import Services
 from priorwatch.runtime.outputs import ScoreTable, encode_lines
@@ -40,11 +41,14 @@ _WORK_PER_COMMIT = 5
 """A large state is committed less often: after this many times as long as its last commit took."""
 
 
-class _Checkpoint(InForce):
+class Checkpoint(msgspec.Struct):
+    """All that a commit stores."""
+
     engine: bytes
     outbox: bytes
     feeds: dict[str, FeedState]
     answers: dict[str, Answer]
+    policies: list[Policy] = []
 
 
 def run_follow(
@@ -81,11 +85,11 @@ def run_follow(
         daemon.run(stored.answers)
 
 
-def _resume(store: Store, catalog: Catalog, refit: bool) -> tuple[Engine, _Checkpoint]:
+def _resume(store: Store, catalog: Catalog, refit: bool) -> tuple[Engine, Checkpoint]:
     if (data := store.load()) is None:
-        return Engine(catalog), _Checkpoint(b"", b"", {}, {})
+        return Engine(catalog), Checkpoint(b"", b"", {}, {})
     try:
-        stored = unpack(*CHECKPOINT, data, _Checkpoint)
+        stored = unpack("checkpoint", data, Checkpoint)
         return Engine.restore(catalog, stored.engine, refit=refit), stored
     except InputError as error:
         raise InputError(f"{store.checkpoint}: {error}") from None
@@ -223,7 +227,7 @@ class _Daemon:
         outbox = self._services.outbox.snapshot(adding=alerts)
         engine, policies = self._engine.snapshot(), list(self._policies.values())
         state = pack(
-            *CHECKPOINT, _Checkpoint(engine, outbox, feeds, self._answers, policies=policies)
+            "checkpoint", Checkpoint(engine, outbox, feeds, self._answers, policies=policies)
         )
         self._insist(lambda: self._store.commit(state, self._lines))
         self._lines.clear()

@@ -10,6 +10,7 @@ import structlog
 from priorwatch.engine.learner import Learner
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.summary import Summary
+from priorwatch.engine.stored.fields import SchemaError, check
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.kafka import wire
 from priorwatch.runtime.daemon.kafka.control import read_to_end
@@ -142,7 +143,16 @@ class _Term:
 
     def _usable(self, summary: Summary) -> bool:
         """While a fleet reloads, some of its scorers have another baseline."""
-        return summary.baseline == fingerprint(self._setup.catalog, summary.model)
+        catalog = self._setup.catalog
+        if summary.baseline != fingerprint(catalog, summary.model):
+            return False
+        try:
+            if summary.baseline and (model := catalog.find(summary.model)):
+                check(summary, model.baseline.sizes)
+        except SchemaError as error:
+            log.warning("skipped a damaged summary", model=summary.model, cause=str(error))
+            return False
+        return True
 
     def _obey(self, order: wire.Order) -> None:
         try:

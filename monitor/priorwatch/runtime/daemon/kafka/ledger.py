@@ -31,7 +31,7 @@ class SavedOffset(msgspec.Struct, frozen=True):
     """Reports not wholly learnt, each with the time up to which it is."""
 
 
-class _Record(msgspec.Struct, array_like=True):
+class _Record(msgspec.Struct):
     topic: str
     key: bytes
     value: bytes

@@ -178,7 +178,7 @@ def _reports(
     for summary in summaries:
         by_model[summary.model].append(summary)
     top = max((mark.time for mark in marks if mark.time is not None), default=NO_TIME)
-    room = max_bytes - len(wire.encode(marks)) - 100
+    room = max_bytes - len(wire.encode(wire.Report(marks, 0, []))) - 100
     packed: list[bytes] = []
     size = 0
     for parts in by_model.values():

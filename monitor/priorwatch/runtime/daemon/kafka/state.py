@@ -11,21 +11,28 @@ from collections.abc import Mapping
 
 import msgspec
 
+from priorwatch.engine.stored.migrations import migrate, refuse_newer, version_of
 from priorwatch.errors import InputError
 from priorwatch_connectors.kafka import Producer
 
-FORMAT = 1
 MANIFEST = b"manifest"
+_KIND = "state topic"
 _KEY_ROOM = 100
 
 
-class _Manifest(msgspec.Struct):
+class _Version(msgspec.Struct):
     format: int
+
+
+class _Manifest(_Version):
     parts: dict[str, list[bytes]]
 
 
 class StateStore:
-    """Feed it the whole topic with ``note``, then ``load``; from then on, ``save``."""
+    """Feed it the whole topic with ``note``, then ``load``; from then on, ``save``.
+
+    The first save must be whole, so that the parts are all of one version.
+    """
 
     def __init__(self, topic: str, max_bytes: int) -> None:
         self._topic = topic
@@ -48,15 +55,17 @@ class StateStore:
         if MANIFEST not in read:
             return {}
         try:
-            manifest = msgspec.msgpack.decode(zlib.decompress(read[MANIFEST]), type=_Manifest)
-            if manifest.format != FORMAT:
-                raise InputError(f"topic {self._topic} was written by another release")
-            self._parts = manifest.parts
-            return {
+            manifest = zlib.decompress(read[MANIFEST])
+            refuse_newer(_KIND, version := msgspec.msgpack.decode(manifest, type=_Version).format)
+            self._parts = msgspec.msgpack.decode(manifest, type=_Manifest).parts
+            parts = {
                 name: zlib.decompress(b"".join(read[key] for key in keys))
                 for name, keys in self._parts.items()
             }
-        except (KeyError, zlib.error, msgspec.DecodeError):
+            return dict(migrate(_KIND, version, parts))
+        except InputError as error:
+            raise InputError(f"topic {self._topic}: {error}") from None
+        except (KeyError, zlib.error, ValueError):
             raise InputError(
                 f"the state in topic {self._topic} is damaged; "
                 "to start afresh, choose another kafka.prefix"
@@ -75,7 +84,8 @@ class StateStore:
             }
             self._parts[name] = list(chunks)
             messages |= chunks
-        messages[MANIFEST] = zlib.compress(msgspec.msgpack.encode(_Manifest(FORMAT, self._parts)))
+        manifest = _Manifest(version_of(_KIND), self._parts)
+        messages[MANIFEST] = zlib.compress(msgspec.msgpack.encode(manifest))
         kept = {key for keys in self._parts.values() for key in keys}
         messages |= dict.fromkeys(self._stored - kept)
         self._stored = kept

@@ -1,14 +1,19 @@
-"""What workers tell each other through the internal topics."""
+"""What workers tell each other through the internal topics, each message with its version."""
 
-from typing import Literal, TypeAlias
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
 
 from priorwatch.engine.records import Command, Policy
+from priorwatch.engine.stored.migrations import migrate, version_of
+from priorwatch.errors import InputError
+
+_KIND = "message"
 
 
-class Mark(Struct, frozen=True, array_like=True):
+class Mark(Struct, frozen=True):
     """How far a scorer has come in one input partition."""
 
     partition: int
@@ -20,7 +25,7 @@ class Mark(Struct, frozen=True, array_like=True):
     """Working off a backlog; keeping up with arrivals; or at the end, with none for a while."""
 
 
-class Report(Struct, frozen=True, tag=True):
+class Report(Struct, frozen=True, tag=True, rename={"marks": "partitions"}):
     """The summaries of one scorer commit, or some of them."""
 
     marks: list[Mark]
@@ -89,6 +94,34 @@ class Issued(Struct, frozen=True, tag=True):
 ToLearner: TypeAlias = Report | Scores | Labels | Order
 FromLearner: TypeAlias = Progress | Reply | Issued
 
-encode = msgspec.msgpack.encode
-decode_to_learner = msgspec.msgpack.Decoder(ToLearner).decode
-decode_from_learner = msgspec.msgpack.Decoder(FromLearner).decode
+
+def encode(record: ToLearner | FromLearner) -> bytes:
+    """A message."""
+    plain = msgspec.to_builtins(record, builtin_types=(bytes, datetime))
+    if isinstance(record, Report):
+        # Without this key, a 0.1.0 learner in a fleet that is being upgraded would skip the rows
+        # as foreign. With it, it reaches the summaries, refuses their version, and makes way.
+        plain["marks"] = []
+    return msgspec.msgpack.encode({"priorwatch": version_of(_KIND)} | plain)
+
+
+def decode_to_learner(data: bytes) -> ToLearner:
+    """Raises ``msgspec.DecodeError`` for a foreign message, and ``InputError`` for a newer one."""
+    record: ToLearner = msgspec.convert(_current(data), ToLearner)
+    return record
+
+
+def decode_from_learner(data: bytes) -> FromLearner:
+    """Raises as :func:`decode_to_learner` does."""
+    record: FromLearner = msgspec.convert(_current(data), FromLearner)
+    return record
+
+
+def _current(data: bytes) -> Any:
+    try:
+        plain = msgspec.msgpack.decode(data, type=dict[str, Any])
+        return migrate(_KIND, msgspec.convert(plain.pop("priorwatch", 1), int), plain)
+    except InputError as error:
+        raise InputError(f"in an internal topic, {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise msgspec.DecodeError(str(error)) from None

@@ -1,0 +1,169 @@
+"""From each released version of a format to the next, as plain data.
+
+Nothing here knows the engine's classes. A field that a step leaves out starts from its fresh
+value, so a step need only carry over what still means the same. ``fields.to_array`` opens a stored
+array, and a step may give a NumPy array in its place.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from priorwatch.errors import InputError
+
+Plain = dict[str, Any]
+
+
+def _named(values: list[Any], names: str) -> Plain:
+    """Name what version 1 stored by position. ``_`` drops a value."""
+    return {name: v for name, v in zip(names.split(), values, strict=True) if name != "_"}
+
+
+def _renamed(record: Plain, **new_names: str) -> Plain:
+    """Rename some fields. ``_`` drops one."""
+    return _named(list(record.values()), " ".join(new_names.get(name, name) for name in record))
+
+
+def _same(content: Any) -> Any:
+    return content
+
+
+def _baselines_1(baselines: Plain) -> Plain:
+    return {
+        model: _renamed(old, clarity="r2")
+        | {"sample": _named(old["sample"], "calibrated labels weights fields")}
+        for model, old in baselines.items()
+    }
+
+
+def _summary_1(old: Plain) -> Plain:
+    return _renamed(old, stream="segment", strangers="unknown_segments")
+
+
+def _labelled_1(old: Plain) -> Plain:
+    return old
+
+
+def _stages_1(old: Plain) -> Plain:
+    return {
+        "buffers": _named(old["buffers"], "scores cells filled opened counters"),
+        "tracker": _named(old["tracker"], "priors doubt weights decided tallies unsettled recent"),
+        "detector": _named(old["detector"], "evidence joint joint_prior last"),
+        "phases": _named(old["phases"], "latest level scalars"),
+        "misfit": _named(old["misfit"], "observed fitted sizes shares mixture scalars learnt"),
+        "rival": _named(old["rival"], "counts scalars"),
+        "actuator": _named(old["actuator"], "prior scalars mixed"),
+    }
+
+
+def _label_state_1(old: Plain) -> Plain:
+    fits, past, audit, counters = old["helm"]
+    helm = {
+        "recalibration": _named(fits, "fits information shares pull curvature errors"),
+        "past": _named(past, "adjustments cells marks counters"),
+        "audit": _named(audit, "cells classes typical"),
+        "counters": counters,
+    }
+    waiting = list(map(_labelled_1, old["waiting"]))
+    return {"helm": helm, "losses": old["losses"], "waiting": waiting}
+
+
+def _policies_1(old: Plain) -> Plain:
+    def draft(values: list[Any]) -> Plain:
+        named = _named(values, "segment rule version row ts reason")
+        return named | {"rule": _named(named["rule"], "prior power caution")}
+
+    return old | {name: list(map(draft, old[name])) for name in ("current", "history")}
+
+
+def _snapshot_1(old: Plain) -> Plain:
+    steps: dict[str, Callable[[Any], Any]] = {
+        "baseline": _same,
+        "intake": _same,
+        "incidents": _same,
+        "ledger": _policies_1,
+        "stages": _stages_1,
+        "schedule": lambda values: _named(values, "prior power regret counters"),
+        "latest": _same,
+        "episodes": _same,
+        "labels": _label_state_1,
+        "recent": _summary_1,
+    }
+    return {name: step(old[name]) for name, step in steps.items() if old[name] is not None}
+
+
+def _engine_1(old: Plain) -> Plain:
+    """Each model's snapshot has a version of its own."""
+    return {"learner": old["learner"], "joiner": old["joiner"]}
+
+
+def _checkpoint_1(old: Plain) -> Plain:
+    def position(values: list[Any]) -> Plain:
+        return _named(values, "inode modified offset line mark serial")
+
+    def header(values: list[Any]) -> Plain:
+        return _named(values, "names delimiter line padded")
+
+    def feed(state: Plain) -> Plain:
+        return state | {
+            "position": state["position"] and position(state["position"]),
+            "header": state["header"] and header(state["header"]),
+            "retired": list(map(position, state["retired"])),
+            "headers": {serial: header(values) for serial, values in state["headers"].items()},
+        }
+
+    return old | {"feeds": {role: feed(state) for role, state in old["feeds"].items()}}
+
+
+def _message_1(old: Plain) -> Plain:
+    if old["type"] != "Report":
+        return old
+    return old | {"partitions": [_named(m, "partition end time state") for m in old["marks"]]}
+
+
+def _state_topic_1(parts: Plain) -> Plain:
+    unsent = [_named(r, "topic key value") for r in msgspec.msgpack.decode(parts["unsent"])]
+    return parts | {"unsent": msgspec.msgpack.encode(unsent)}
+
+
+STEPS: dict[str, list[Callable[[Any], Any]]] = {
+    "baseline": [_baselines_1],
+    "snapshot": [_snapshot_1],
+    "engine state": [_engine_1],
+    "monitor": [_same],
+    "checkpoint": [_checkpoint_1],
+    "policy cache": [_same],
+    "summary": [_summary_1],
+    "labels": [_labelled_1],
+    "message": [_message_1],
+    "state topic": [_state_topic_1],
+}
+"""Each format, with the step from its version 1 to 2, then from 2 to 3, and so on."""
+
+
+def version_of(kind: str) -> int:
+    """The version of a format that this release writes."""
+    return len(STEPS[kind]) + 1
+
+
+def refuse_newer(kind: str, version: int) -> None:
+    """Raise ``InputError`` if only a later release can read this version."""
+    if version > version_of(kind):
+        raise InputError(
+            f"the {kind} has format version {version}, from a newer release; this one reads up to "
+            f"version {version_of(kind)}, so upgrade priorwatch"
+        )
+
+
+def migrate(kind: str, version: int, content: Any) -> Any:
+    """Bring content up to this release's version. Raises ``ValueError`` if it is malformed."""
+    refuse_newer(kind, version)
+    if version < 1:
+        raise ValueError(f"there is no version {version}")
+    try:
+        for step in STEPS[kind][version - 1 :]:
+            content = step(content)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"it is not laid out as version {version} is: {error!r}") from error
+    return content

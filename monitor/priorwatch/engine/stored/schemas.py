@@ -1,0 +1,104 @@
+"""What each stored record holds: its fields by name, and each array's type and shape.
+
+An entry bears the name of the class that the record is read into. ``cells:byte[S,32]{0:C}`` is an
+array of that type and shape, whose values are at least 0 and below ``C``. ``S``, ``K`` and ``C``
+are the baseline's segments (the whole model is one), classes and cells. A size in lower case may
+be anything, but is the same throughout one record. A field without a shape is no array, and has
+the type that its class gives it.
+
+The kernels check no index, so give a range to every value that one of them uses as an index.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+DTYPES = {
+    "float": "<f8",
+    "share": "<f8",  # From 0 to 1, and never NaN: kernels look shares up in tables.
+    "int": "<i8",
+    "int32": "<i4",
+    "byte": "|u1",
+    "bool": "|b1",
+}
+
+RECORDS = {
+    # A baseline.
+    "Baseline": """classes scale calibration tolerance rows segments profiles cells r2:float[K,g]
+        too_weak sample quality warnings fingerprint""",
+    "Classes": "names values per_class",
+    "Calibration": "link slopes:float[f] bias:float[K]",
+    "Link": "method floor knots:float[2,n]",
+    "Profiles": """prior:share[S,K] error:float[S,K] softness:float[S,K] counts:float[S,K]
+        cells:share[S,C,K] tilt:float[S,K]""",
+    "Cells": "edges:float[g,e]",
+    "Sample": "calibrated:share[n,K] labels:int[n]{0:K} weights:float[n] fields:float[n]",
+    # Rows on their way to the learner.
+    "Summary": """model baseline calibrated:share[n,K] ts:int[n] cell:byte[n]{0:C}
+        segment:int32[n]{-1:S} counts:int32[n]{0:} rejected:bool[n] costs:float[n,f]
+        unknown_segments""",
+    "Labelled": """model baseline calibrated:share[n,K] ts:int[n] labels:int[n]{0:K} row:int[n]
+        due_row:int[n] due_ts:int[n]""",
+    # A snapshot of one model.
+    "ModelState": "baseline intake incidents ledger stages schedule latest episodes labels recent",
+    "InputHealth": """accepted{0:} rejected{0:} share read_then holds suspect heard heard_rows
+        longest_gap segments models""",
+    "Sightings": "last patience",
+    "PolicyLedger": "current history frozen{0:S} next_version caution terms",
+    "Draft": "segment{0:S} rule version row ts reason",
+    "Rule": "prior:share[K] power caution",
+    "Schedule": "prior:share[S,K] power:float[S] regret:float[S] counters:int[S,4]",
+    "Latest": """shares:float[3,S,K] rows:int[S] statistic:float[S] misfit:float[S] shifted:bool[S]
+        reliable:bool[S] expected""",
+    "Episode": "news absorbed_until patience swinging swings",
+    "Swing": "leader{0:K} rising start end peak usual_peak usual_end period",
+    # Its stages.
+    "Stages": "buffers tracker detector phases misfit rival actuator",
+    "Buffers": """scores:share[S,32,K] cells:byte[S,32]{0:C} filled:int[S]{0:32} opened:int[S]
+        counters:int[10]""",
+    "Tracker": """priors:share[S,K,8] doubt:float[S,8] weights:share[S,8] decided:float[S,K]
+        tallies:float[S,K,3,2] unsettled:float[S,K] recent:float[S,K,3]""",
+    "Detector": "evidence:float[S,w,3,16] joint:float[S,4] joint_prior:share[S,K] last:float[S,2]",
+    "Phases": "latest:share[S,K] level:share[S,K] scalars:float[S,10]",
+    "Misfit": """observed:float[S,3,C] fitted:float[S,3,C] sizes:float[S,3,2] shares:float[S,3,K]
+        mixture:float[S,3,g] scalars:float[S,6] learnt:float[c,K]""",
+    "Rival": "counts:float[2,C] scalars:float[3]",
+    "Shrinkage": "prior:share[S,K] scalars:float[S,4] mixed:share[K]",
+    # Its labels.
+    "LabelState": "helm losses waiting",
+    "Helm": "recalibration past audit counters:int[4]{0:}",
+    "Recalibration": """fits:float[2,k] information:float[2,i] shares:float[6] pull:float[6]
+        curvature:float[6,6] errors:float[2]""",
+    "AdjustmentHistory": "adjustments:float[n,4,k] cells:float[n,C] marks:int[n,2] counters:int[4]",
+    "Audit": "cells:float[2,C] classes:float[2,K] typical:float[K]",
+    "LossHistory": "groups open_group mean before degraded",
+    # An engine, a saved monitor, and a checkpoint of `run --follow`.
+    "_EngineState": "learner joiner",
+    "JoinerState": "models events event_order labels",
+    "_Saved": "settings classes baselines engine alerts",
+    "Checkpoint": "engine outbox feeds answers policies",
+    "FeedState": "name position rows format header spelling retired headers",
+    "Position": "inode modified offset line mark serial",
+    "Header": "names delimiter line padded",
+    "Answer": "policies refusal",
+}
+
+RULES: dict[str, Callable[[Any, dict[str, int]], bool]] = {
+    "Baseline": lambda baseline, size: (
+        len(baseline.cells) <= 256
+        and len(baseline.cells.edges) == (1 if size["K"] == 2 else min(size["K"], 10))
+    ),
+    "Calibration": lambda fit, size: size["f"] == 1 + (fit.link.method == "beta"),
+    "PolicyLedger": lambda ledger, _: all(s == d.segment for s, d in enumerate(ledger.current)),
+    "ModelState": lambda state, size: (
+        not state.stages
+        or (
+            state.ledger is not None
+            and len(state.ledger.current) == size["S"] > max(state.episodes, default=0)
+        )
+    ),
+    "Helm": lambda helm, _: helm.counters[2] < 5,
+    "AdjustmentHistory": lambda past, size: (
+        0 < past.counters[0] <= size["n"] and 0 <= past.counters[3] < size["n"]
+    ),
+}
+"""What must hold of a record beyond its entry, given the sizes."""
