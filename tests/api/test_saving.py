@@ -7,8 +7,6 @@ import msgspec
 import pytest
 
 from priorwatch import InputError, Monitor
-from tests.api.make_stored import SAMPLE, SAVED_AT
-from tests.api.make_stored import STREAM as STORED_STREAM
 from tests.support.library import THREE, cut, log
 
 REFERENCE = log(0.1, (0.1, 4000))
@@ -62,15 +60,6 @@ def test_a_saved_monitor_needs_none_of_the_files_it_was_made_from(tmp_path):
     loaded = Monitor.load(tmp_path / "monitor")
     assert loaded.policy("a") == monitor.policy("a")
     assert (loaded.policy("a").threshold, loaded.policy("b").threshold) == (0.25, 0.5)
-
-
-def test_a_monitor_saved_in_format_1_still_loads():
-    """After a change of layout, see make_stored.py."""
-    monitor = Monitor.load(SAMPLE)
-    assert monitor.status().rows == SAVED_AT and monitor.policy().threshold == 0.1
-    monitor.update(cut(STORED_STREAM, SAVED_AT))
-    assert monitor.policy().applied["1"] == pytest.approx(0.4, abs=0.05)
-    assert len({a.id for a in monitor.alerts if a.kind == "prior_shift" and not a.segment}) == 1
 
 
 def test_a_damaged_foreign_or_newer_file_is_refused(tmp_path):

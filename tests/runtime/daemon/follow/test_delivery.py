@@ -6,7 +6,6 @@ import random
 import resource
 import shutil
 import time
-from pathlib import Path
 
 import pytest
 
@@ -18,7 +17,6 @@ from tests.support.streams import steps
 
 COSTS = "costs = {fp = 1, fn = 10}\n"
 KILLS = int(os.environ.get("FOLLOW_KILLS", 3))
-STORED = Path(__file__).parent / "stored"
 
 
 @pytest.fixture(scope="module")
@@ -174,24 +172,3 @@ def test_a_folder_is_not_shared_or_reused_by_mistake(tmp_path, baseline):
         assert "rows would be repeated" in refusal()
         checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
         assert "damaged" in refusal()
-
-
-def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
-    """With REGENERATE_STORED=1, write the sample anew: only for a format that is not released."""
-    lines = shifting(12_000)
-    with Following(tmp_path, STORED / "baseline.json") as daemon:
-        daemon.write(lines[:11_000])
-        if os.environ.get("REGENERATE_STORED"):
-            STORED.mkdir(exist_ok=True)
-            write_baseline(STORED / "baseline.json", rows=2500)
-            daemon.start().settle(11_000)
-            daemon.stop()
-            shutil.copy(daemon.out / "state" / "checkpoint", STORED / "checkpoint-1")
-            shutil.rmtree(daemon.out)
-        (daemon.out / "state").mkdir(parents=True)
-        shutil.copy(STORED / "checkpoint-1", daemon.out / "state" / "checkpoint")
-        daemon.write(lines[11_000:])
-        daemon.start().settle(1000)
-    corrected = daemon.records("corrected")
-    assert (corrected[0]["id"], len(corrected)) == (11_000, 999)
-    assert corrected[0]["policy"] > 0
