@@ -23,20 +23,37 @@ class Outcomes(NamedTuple):
     fields: Mapping[str, Floats]
 
 
+def sides(model: Model) -> tuple[Ints, Ints]:
+    """The side of each class and action: a class if those are predicted, else passed or flagged."""
+    costs = model.costs
+    if costs.predicts_classes:
+        return np.arange(len(costs.classes)), np.arange(len(costs.classes))
+    return costs.positives * 1, costs.flags * 1
+
+
+def paid(
+    model: Model, decisions: Ints, labels: Ints, segments: Ints, fields: Mapping[str, Floats]
+) -> Floats:
+    """What each decision cost, by its own segment's costs."""
+    cost = model.costs.realised(decisions, labels, fields)
+    for segment, costs in model.segment_costs.items():
+        rows = np.flatnonzero(segments == model.baseline.segment_index[segment])
+        own = {name: fields[name][rows] for name in costs.fields}
+        cost[rows] = costs.realised(decisions[rows], labels[rows], own)
+    return cost
+
+
 class Tally:
     """One line of sums for each group, such as a period or a segment. Lines can be added together.
 
     A line holds the rows without a label and of each class, then for each rule: rows flagged,
-    labelled rows flagged, cost, and the right and all predictions of each *side*. The sides are
-    the classes if those are predicted, and otherwise passed and flagged.
+    labelled rows flagged, cost, and the right and all predictions of each of the `sides`.
     """
 
     def __init__(self, model: Model, groups: int) -> None:
         self._model, costs = model, model.costs
         self._classes = len(costs.classes)
-        self._side_of_class = self._side_of_action = np.arange(self._classes)
-        if not costs.predicts_classes:
-            self._side_of_class, self._side_of_action = costs.positives * 1, costs.flags * 1
+        self._side_of_class, self._side_of_action = sides(model)
         self._sides = self._classes if costs.predicts_classes else 2
         self.lines = np.zeros((groups, 1 + self._classes + len(RULES) * (3 + 2 * self._sides)))
 
@@ -68,21 +85,13 @@ class Tally:
         truth = self._side_of_class[labels]
         for rule, decisions in enumerate(outcomes.decisions):
             at = starts + 1 + self._classes + rule * (3 + 2 * self._sides)
-            paid = self._paid(decisions, labels, outcomes)
+            cost = paid(self._model, decisions, labels, outcomes.segments, outcomes.fields)
             flagged, side = self._model.costs.flags[decisions], self._side_of_action[decisions]
             np.add.at(flat, at, counts * flagged)
             np.add.at(flat, at + 1, graded * flagged)
-            np.add.at(flat, at + 2, graded * paid)
+            np.add.at(flat, at + 2, graded * cost)
             np.add.at(flat, at + 3 + side, graded * (side == truth))
             np.add.at(flat, at + 3 + self._sides + side, graded)
-
-    def _paid(self, decisions: Ints, labels: Ints, outcomes: Outcomes) -> Floats:
-        paid = self._model.costs.realised(decisions, labels, outcomes.fields)
-        for segment, costs in self._model.segment_costs.items():
-            rows = np.flatnonzero(outcomes.segments == self._model.baseline.segment_index[segment])
-            fields = {name: outcomes.fields[name][rows] for name in costs.fields}
-            paid[rows] = costs.realised(decisions[rows], labels[rows], fields)
-        return paid
 
     def rows(self, lines: Floats) -> Floats:
         """How many rows each line holds."""
@@ -94,7 +103,7 @@ class Tally:
         true = np.zeros(self._sides)
         np.add.at(true, self._side_of_class, line[1 : 1 + self._classes])
         rules = {}
-        for rule, (flagged, _, paid, *rest) in zip(RULES, self._by_rule(line), strict=True):
+        for rule, (flagged, _, cost, *rest) in zip(RULES, self._by_rule(line), strict=True):
             hits, predicted = np.reshape(rest, (2, -1))
             if self._sides == 2:
                 metrics = binary_metrics(
@@ -108,8 +117,8 @@ class Tally:
                 .put(
                     "flagged", np.nan if blind else ratio(flagged, float(self.rows(line))), NO_ROWS
                 )
-                .put("cost", ratio(paid, true.sum()), NO_ROWS)
-                .put("total_cost", paid if true.any() else np.nan, NO_ROWS)
+                .put("cost", ratio(cost, true.sum()), NO_ROWS)
+                .put("total_cost", cost if true.any() else np.nan, NO_ROWS)
                 .include(metrics, lambda name: name.replace("f_beta", "f1"))
             )
         return rules
