@@ -14,9 +14,9 @@ Hook: TypeAlias = Callable[[Record], None]
 class DeliveryError(Exception):
     """An alert did not arrive. The message holds no URL or secret."""
 
-    def __init__(self, message: str, *, final: bool = False, wait: float = 0) -> None:
+    def __init__(self, message: str, *, refused: bool = False, wait: float = 0) -> None:
         super().__init__(message)
-        self.final = final
-        """The receiver refused this alert itself, so sending it again cannot help."""
+        self.refused = refused
+        """The receiver found fault with the request: with this alert, or with a key in it."""
         self.wait = wait
-        """Seconds for which the receiver asked to be left alone."""
+        """Seconds for which the receiver asked to be left alone; infinite if for good."""

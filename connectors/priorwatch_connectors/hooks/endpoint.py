@@ -1,13 +1,20 @@
 """Posting JSON to a URL that may itself be a secret."""
 
+import base64
+import math
+import socket
 import ssl
-from collections.abc import Mapping
-from urllib.parse import unquote
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote_to_bytes
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
-from urllib3.exceptions import HTTPError, LocationParseError
-from urllib3.util import Url, parse_url
+from urllib3.exceptions import HTTPError, InvalidHeader, LocationParseError
+from urllib3.util import Retry, Url, parse_url
 
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.hooks.base import DeliveryError
@@ -17,16 +24,17 @@ _LONGEST_WAIT = 3600
 
 
 class Endpoint:
-    """One HTTP receiver. Redirects are not followed: they would hand credentials on."""
+    """One HTTP receiver, for one thread. Redirects are not followed: they hand credentials on."""
 
     def __init__(
         self, url: str, *, timeout: float, token: str | None = None, ca_file: str | None = None
     ) -> None:
         address = _parse(url, "url")
-        self._url = address._replace(auth=None).url
+        self.host = str(address.host)
+        self.url = address._replace(auth=None).url
         self._timeout = timeout
         self._headers = {"Content-Type": "application/json", "User-Agent": "priorwatch"}
-        self._headers |= urllib3.make_headers(basic_auth=unquote(address.auth or "") or None)
+        self._headers |= _login("authorization", address)
         if token:
             if not (token.isascii() and token.isprintable()):
                 raise ConnectorError("token must be one line of ASCII text")
@@ -36,34 +44,84 @@ class Endpoint:
         except OSError as error:
             raise ConnectorError(f"cannot load ca_file {ca_file}: {error.strerror}") from None
         self._pool = _pool(address, tls)
+        self._connection: Any = None
+        own: Any = self._pool.connection_from_url(self.url)
+        self._new_connection, own.ConnectionCls = own.ConnectionCls, self._connect
 
     def post(self, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        """Send ``body`` once; raise ``DeliveryError`` unless the answer is 2xx."""
-        try:
-            response = self._pool.request(
-                "POST",
-                self._url,
-                body=body,
-                headers={**self._headers, **(headers or {})},
-                timeout=self._timeout,
-                retries=False,
-                redirect=False,
-                preload_content=False,
-            )
-        except HTTPError as error:
-            # The library's own text can quote the URL.
-            cause = getattr(error.__context__, "strerror", None)
-            raise DeliveryError(type(error).__name__ + (f": {cause}" if cause else "")) from None
-        # The body is never read: it may be endless, or echo a secret.
-        response.close()
-        response.release_conn()
+        """Send ``body`` once; raise ``DeliveryError`` unless the answer is 2xx and in time."""
+        with self._deadline():
+            try:
+                response = self._pool.request(
+                    "POST",
+                    self.url,
+                    body=body,
+                    headers={**self._headers, **(headers or {})},
+                    timeout=self._timeout,
+                    retries=False,
+                    redirect=False,
+                    preload_content=False,
+                )
+            except HTTPError as error:
+                # The library's own text can quote the URL.
+                cause = getattr(error.__context__, "strerror", None)
+                name = type(error).__name__
+                raise DeliveryError(f"{name}: {cause}" if cause else name) from None
+            # The body is never read: it may be endless, or echo a secret.
+            response.close()
+            response.release_conn()
+        if response.status == HTTPStatus.GONE:
+            raise DeliveryError("HTTP 410; no more is sent until a reload", wait=math.inf)
         if not 200 <= response.status < 300:
-            wait = response.headers.get("Retry-After", "")
             raise DeliveryError(
                 f"HTTP {response.status}",
-                final=response.status in _REFUSALS,
-                wait=min(float(wait), _LONGEST_WAIT) if wait.isdecimal() else 0,
+                refused=response.status in _REFUSALS,
+                wait=_wait(response.headers.get("Retry-After", "0")),
             )
+
+    def _connect(self, **options: Any) -> Any:
+        self._connection = self._new_connection(**options)
+        return self._connection
+
+    @contextmanager
+    def _deadline(self) -> Iterator[None]:
+        """Hang up at the timeout. A socket's own starts again with every byte that arrives."""
+        done, late = threading.Event(), threading.Event()
+
+        def watch() -> None:
+            pause = self._timeout
+            while not done.wait(pause):
+                late.set()
+                pause = 0.05  # While it connects, there is no socket to shut yet.
+                with suppress(AttributeError, OSError):
+                    layered = self._connection.sock
+                    socket.socket.shutdown(getattr(layered, "socket", layered), socket.SHUT_RDWR)
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+            if late.is_set():
+                raise DeliveryError(f"no full answer within {self._timeout:g} s") from None
+
+
+def _wait(retry_after: str) -> float:
+    """Seconds, from a number of them or a date (RFC 9110, section 10.2.3)."""
+    try:
+        return min(Retry().parse_retry_after(retry_after), _LONGEST_WAIT)
+    except (InvalidHeader, ValueError, OverflowError):
+        return 0
+
+
+def _login(header: str, address: Url) -> dict[str, str]:
+    """Basic authentication with the URL's own bytes, which for plain text are UTF-8."""
+    if not address.auth:
+        return {}
+    user, _, password = address.auth.partition(":")
+    return {header: "Basic " + base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()}
 
 
 def _parse(url: str, what: str) -> Url:
@@ -81,5 +139,5 @@ def _pool(address: Url, tls: ssl.SSLContext) -> urllib3.PoolManager:
     if not proxy or proxy_bypass(str(address.netloc)):
         return urllib3.PoolManager(ssl_context=tls)
     via = _parse(proxy if "://" in proxy else f"http://{proxy}", "the proxy variable")
-    login = urllib3.make_headers(proxy_basic_auth=unquote(via.auth or "") or None)
+    login = _login("proxy-authorization", via)
     return urllib3.ProxyManager(via._replace(auth=None).url, proxy_headers=login, ssl_context=tls)

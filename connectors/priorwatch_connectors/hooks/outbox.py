@@ -21,7 +21,7 @@ from priorwatch_connectors.hooks.base import DeliveryError, Hook, Record
 CAPACITY = 10_000
 """Undelivered records kept for each hook; past it the oldest is dropped."""
 _TRIES_BEFORE_YIELDING = 5
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Route:
     wants: Callable[[Record], bool] = lambda alert: True
     repeat: float = math.inf
     """Seconds after which an open incident is sent again."""
+    target: str = ""
+    """A digest of where alerts go. When it changes, the open incidents are sent again."""
 
 
 class DeliveryCounts(NamedTuple):
@@ -50,6 +52,8 @@ class _Version(msgspec.Struct):
 class _Stored(_Version):
     open: list[Record]
     pending: dict[str, list[Record]]
+    targets: dict[str, str] = {}
+    """Version 1 has none, and its hooks count as unchanged."""
 
 
 @dataclass
@@ -60,12 +64,35 @@ class _Lane:
     streak: int = 0
     retry_at: float = 0
     repeated_at: float = -math.inf
+    refused: set[str] = field(default_factory=set)
+    """Incidents that the receiver refused since it last took one. A wrong key gets the same answer
+    as a bad alert, so they are kept, and tried behind the others from ``refused_until`` on."""
+    refused_until: float = 0
+    blamed: set[str] = field(default_factory=set)
+    """Those that were refused before it took one. Refused again, they are themselves at fault."""
+
+    def start_over(self) -> None:
+        self.streak, self.retry_at, self.refused, self.blamed = 0, 0, set(), set()
+
+    def unrefused(self) -> Record | None:
+        return next((each for each in self.queue.values() if each["id"] not in self.refused), None)
+
+    def due(self) -> tuple[Record | None, float]:
+        """What to send next, and when."""
+        if alert := self.unrefused():
+            return alert, self.retry_at
+        alert = next(iter(self.queue.values()), None)
+        return alert, max(self.retry_at, self.refused_until) if alert else math.inf
+
+    def remind(self, incidents: Iterable[Record]) -> None:
+        for alert in filter(self.route.wants, incidents):
+            self.put(alert)
 
     def put(self, alert: Record) -> None:
         """An update takes the place of its incident's unsent record; a resolution follows it."""
         self.queue[_key(alert)] = alert
         if len(self.queue) > CAPACITY:
-            del self.queue[next(iter(self.queue))]
+            self.refused.discard(self.queue.pop(next(iter(self.queue)))["id"])
             self.counts["dropped"] += 1
 
     def postpone(self, incident: str) -> None:
@@ -99,10 +126,13 @@ class Outbox:
             self._lanes = {name: lane for name, lane in self._lanes.items() if name in routes}
             for name, route in routes.items():
                 if lane := self._lanes.get(name):
-                    lane.route, lane.streak, lane.retry_at = route, 0, 0
+                    moved, lane.route = lane.route.target != route.target, route
+                    lane.start_over()
                 else:
-                    lane = self._lanes[name] = _Lane(route)
+                    moved, lane = True, self._lanes.setdefault(name, _Lane(route))
                     threading.Thread(target=self._work, args=(name, lane), daemon=True).start()
+                if moved:
+                    lane.remind(self._open.values())
             self._lock.notify_all()
 
     def add(self, alerts: Sequence[object]) -> None:
@@ -120,7 +150,8 @@ class Outbox:
             self.changed = False
         _enter(_records(adding), incidents, lanes.values())
         pending = {name: list(lane.queue.values()) for name, lane in lanes.items()}
-        return msgspec.json.encode(_Stored(_VERSION, list(incidents.values()), pending))
+        targets = {name: lane.route.target for name, lane in lanes.items()}
+        return msgspec.json.encode(_Stored(_VERSION, list(incidents.values()), pending, targets))
 
     def restore(self, snapshot: bytes | None) -> None:
         """Replace all that is queued by a snapshot's contents, or by nothing."""
@@ -139,15 +170,21 @@ class Outbox:
             for name, lane in self._lanes.items():
                 lane.queue = {_key(alert): alert for alert in stored.pending.get(name, [])}
                 lane.repeated_at = -math.inf if self._open else time.monotonic()
+                lane.refused, lane.blamed, target = set(), set(), lane.route.target
+                if name not in stored.pending or stored.targets.get(name, target) != target:
+                    lane.remind(stored.open)
             self.changed = False
             self._lock.notify_all()
 
     def drain(self, timeout: float) -> bool:
-        """Wait until every queue is empty, and say whether they are."""
+        """Wait until all is delivered or turned away, and say whether every queue is empty."""
+
+        def busy(lane: _Lane) -> bool:
+            return lane.retry_at < math.inf and lane.unrefused() is not None
+
         with self._lock:
-            return self._lock.wait_for(
-                lambda: not any(lane.queue for lane in self._lanes.values()), timeout
-            )
+            self._lock.wait_for(lambda: not any(map(busy, self._lanes.values())), timeout)
+            return not any(lane.queue for lane in self._lanes.values())
 
     def incidents(self) -> list[Record]:
         """The last record of each that is open."""
@@ -170,11 +207,15 @@ class Outbox:
 
     def _work(self, name: str, lane: _Lane) -> None:
         while alert := self._next(name, lane):
-            failure = attempt(lane.route.hook, alert)
+            route = lane.route
+            failure = attempt(route.hook, alert)
             if failure:
                 self._on_failure(name, alert, failure)
             with self._lock:
-                self._settle(lane, alert, failure)
+                lane.counts["failures" if failure else "delivered"] += 1
+                # What an old receiver answered says nothing of the one that a reload has brought.
+                if lane.route is route or (not failure and lane.route.target == route.target):
+                    self._settle(lane, alert, failure)
                 self._lock.notify_all()
 
     def _next(self, name: str, lane: _Lane) -> Record | None:
@@ -183,25 +224,33 @@ class Outbox:
                 now, repeat = time.monotonic(), lane.route.repeat
                 if repeat < math.inf and now >= lane.repeated_at + repeat:
                     lane.repeated_at = now
-                    for alert in filter(lane.route.wants, self._open.values()):
-                        lane.put(alert)
-                if lane.queue and now >= lane.retry_at:
-                    return next(iter(lane.queue.values()))
-                self._lock.wait(lane.retry_at - now if lane.queue else min(repeat / 4, 3600))
+                    lane.remind(self._open.values())
+                alert, due = lane.due()
+                if now >= due:
+                    return alert
+                self._lock.wait(min(due - now, repeat / 4, 3600))
         return None
 
     def _settle(self, lane: _Lane, alert: Record, failure: DeliveryError | None) -> None:
-        lane.counts["failures" if failure else "delivered"] += 1
-        if failure and not failure.final:
+        incident = alert["id"]
+        if failure and not (failure.refused and incident in lane.blamed):
             first, longest = self._backoff
             pause = min(first * 2 ** min(lane.streak, 20), longest) * random.uniform(0.75, 1)
-            lane.retry_at = time.monotonic() + max(pause, failure.wait)
+            again = time.monotonic() + max(pause, failure.wait)
             lane.streak += 1
-            if lane.streak % _TRIES_BEFORE_YIELDING == 0:
-                lane.postpone(alert["id"])
+            lane.blamed.clear()
+            if failure.refused:
+                lane.refused.add(incident)
+                lane.refused_until = again
+            else:
+                lane.retry_at = again
+            if failure.refused or lane.streak % _TRIES_BEFORE_YIELDING == 0:
+                lane.postpone(incident)
             return
         lane.streak = 0
         lane.counts["dropped"] += failure is not None
+        lane.blamed = (lane.blamed | lane.refused) - {incident}
+        lane.refused.clear()
         # An update that came in during the delivery has taken the slot, and must still go.
         if lane.queue.get(_key(alert)) == alert:
             del lane.queue[_key(alert)]

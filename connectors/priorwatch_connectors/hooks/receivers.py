@@ -26,24 +26,31 @@ class Webhook:
 
     def __init__(self, endpoint: Endpoint, secret: str | None) -> None:
         self._endpoint = endpoint
-        self._key = secret.encode() if secret else None
-        if secret and secret.startswith("whsec_"):
-            try:
-                self._key = base64.b64decode(secret.removeprefix("whsec_") + "==")
-            except ValueError:
-                self._key = b""
-            if not self._key:
-                raise ConnectorError("secret starts with whsec_ but is not base64")
+        self._keys = _signing_keys(secret) if secret else []
 
     def __call__(self, alert: Record) -> None:
         body = encode(alert)
         message = _digest(f"{alert['id']}/{alert['update']}/{alert['status']}")
         now = str(int(time.time()))
         headers = {"webhook-id": message, "webhook-timestamp": now}
-        if self._key is not None:
-            signature = hmac.digest(self._key, f"{message}.{now}.".encode() + body, "sha256")
-            headers["webhook-signature"] = "v1," + base64.b64encode(signature).decode()
+        if self._keys:
+            signed = f"{message}.{now}.".encode() + body
+            signatures = (base64.b64encode(hmac.digest(k, signed, "sha256")) for k in self._keys)
+            headers["webhook-signature"] = " ".join(f"v1,{each.decode()}" for each in signatures)
         self._endpoint.post(body, headers)
+
+
+def _signing_keys(secret: str) -> list[bytes]:
+    """The standard's libraries read any text as base64, so a plain secret signs both ways."""
+    try:
+        decoded = base64.b64decode(secret.removeprefix("whsec_") + "==")
+    except ValueError:
+        decoded = b""
+    if not secret.startswith("whsec_"):
+        return [key for key in (secret.encode(), decoded) if key]
+    if not decoded:
+        raise ConnectorError("secret starts with whsec_ but is not base64")
+    return [decoded]
 
 
 @dataclass(frozen=True)
@@ -81,17 +88,26 @@ class Alertmanager:
             **{key: alert[key] for key in ("kind", "model", "segment") if alert.get(key)},
         }
         # Wall-clock time: an event time from a backlog would expire the alert on arrival.
-        ends = datetime.now(UTC)
+        starts = ends = datetime.now(UTC)
         if alert["status"] == "firing":
             ends += timedelta(seconds=10 * ALERTMANAGER_REPEAT)
+        if onset := alert.get("onset_ts"):
+            starts = min(starts, datetime.fromisoformat(onset))
         annotations = {"summary": _title(alert), "description": alert["message"]}
-        self.endpoint.post(encode([{"labels": labels, "annotations": annotations, "endsAt": ends}]))
+        entry = {"labels": labels, "annotations": annotations, "startsAt": starts, "endsAt": ends}
+        self.endpoint.post(encode([entry]))
 
 
 class PagerDuty:
     """Events API v2. The incident's id is the ``dedup_key``, so an update pages nobody again."""
 
     def __init__(self, endpoint: Endpoint, routing_key: str, severity: str) -> None:
+        # Other services speak this API too, with keys of their own.
+        if endpoint.host.endswith(".pagerduty.com") and len(routing_key) != 32:
+            raise ConnectorError(
+                f"routing_key has {len(routing_key)} characters; an Events API v2 integration "
+                "key has 32, and a REST API key will not do"
+            )
         self._endpoint = endpoint
         self._routing_key = routing_key
         self._severity = severity
@@ -116,7 +132,8 @@ class PagerDuty:
 
 def _title(alert: Record) -> str:
     segment = f", segment {alert['segment']}" if alert.get("segment") else ""
-    return f"{alert['kind']} in model {alert['model']}{segment}"
+    model = f" in model {alert['model']}" if alert["model"] else ""
+    return f"{alert['kind']}{model}{segment}"
 
 
 def _headline(alert: Record) -> str:

@@ -1,10 +1,14 @@
 import json
+import socket
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from email.utils import formatdate
 
 import pytest
 
 from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.hooks.base import DeliveryError
 from priorwatch_connectors.hooks.endpoint import Endpoint
 from priorwatch_connectors.hooks.outbox import CAPACITY, Outbox, Route
 from priorwatch_connectors.hooks.receivers import Webhook
@@ -28,13 +32,13 @@ def soon(condition):
     return until(condition, 20, 0.005)
 
 
-@pytest.mark.parametrize("status", [401, 404, 429, 500, 503])
+@pytest.mark.parametrize("status", [400, 401, 404, 422, 429, 500, 503])
 def test_an_outage_delays_an_incident_but_keeps_its_latest_news_in_order(status):
     with Receiver(status) as receiver, outbox(hook=route(receiver)) as box:
         box.add([alert(), alert(update=1), alert(update=2), alert(status="resolved", update=3)])
         soon(lambda: box.tallies()["hook"].failures >= 7)
         receiver.status = 200
-        assert box.drain(20)
+        soon(lambda: box.drain(0))
     assert got(receiver) == [("incident-1", "firing", 2), ("incident-1", "resolved", 3)]
 
 
@@ -50,8 +54,10 @@ def test_pauses_between_tries_grow():
         assert times[step + 1] - times[step] >= 0.03 * 2**step
 
 
-def test_a_request_to_wait_is_honoured():
-    with Receiver(429, {"Retry-After": "30"}) as receiver, outbox(hook=route(receiver)) as box:
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_request_to_wait_is_honoured(dated):
+    wait = formatdate(time.time() + 600, usegmt=True) if dated else "600"
+    with Receiver(429, {"Retry-After": wait}) as receiver, outbox(hook=route(receiver)) as box:
         box.add([alert()])
         assert not box.drain(0.4)
     assert len(receiver.requests) == 1
@@ -109,7 +115,7 @@ def test_one_alert_that_always_fails_blocks_no_other(status, pending, dropped):
         outbox(hook=route(receiver)) as box,
     ):
         box.add([alert("bad"), alert("good")])
-        soon(lambda: box.tallies()["hook"].delivered)
+        soon(lambda: box.tallies()["hook"].delivered and box.tallies()["hook"].pending == pending)
         tally = box.tallies()["hook"]
     assert got(receiver) == [("good", "firing", 0)]
     assert (tally.pending, tally.dropped) == (pending, dropped)
@@ -138,13 +144,59 @@ def test_open_incidents_are_repeated_until_resolved_even_after_a_restart():
     assert [status for _, status, _ in got(receiver)][-2:] == ["firing", "resolved"]
 
 
-def test_a_mended_hook_gets_what_waited_under_its_name():
-    with Receiver(404) as wrong, Receiver() as right, outbox((60, 60), hook=route(wrong)) as box:
+@pytest.mark.parametrize("status", [400, 404, 410])
+def test_a_mended_hook_gets_what_waited_under_its_name(status):
+    with Receiver(status) as wrong, Receiver() as right, outbox((60, 60), hook=route(wrong)) as box:
         box.add([alert()])
         soon(lambda: box.tallies()["hook"].failures)
         box.reroute({"hook": route(right)})
         assert box.drain(20)
     assert got(right) == [("incident-1", "firing", 0)]
+
+
+def test_a_refused_alert_delays_no_new_one_and_survives_a_restart():
+    with Receiver(400) as receiver:
+        with outbox((600, 600), hook=route(receiver)) as box:
+            box.add([alert("first"), alert("second")])
+            assert not box.drain(20) and len(receiver.requests) == 2
+            stored = box.snapshot()
+        receiver.status = 200
+        with outbox(hook=route(receiver)) as box:
+            box.restore(stored)
+            assert box.drain(20)
+    assert got(receiver) == [("first", "firing", 0), ("second", "firing", 0)]
+
+
+def test_a_receiver_that_is_gone_is_sent_nothing_more():
+    with Receiver(410) as receiver, outbox(hook=route(receiver)) as box:
+        box.add([alert("first"), alert("second")])
+        soon(lambda: receiver.requests)
+        time.sleep(0.2)
+        assert (len(receiver.requests), box.tallies()["hook"].pending) == (1, 2)
+
+
+@pytest.mark.parametrize("wait", ["soon", "-5", "Mon, 01 Jan 99999 00:00:00 GMT"])
+def test_a_senseless_request_to_wait_is_ignored(wait):
+    with Receiver(503, {"Retry-After": wait}) as receiver, pytest.raises(DeliveryError) as caught:
+        Endpoint(receiver.url, timeout=30).post(b"{}")
+    assert (str(caught.value), caught.value.wait) == ("HTTP 503", 0)
+
+
+def test_a_receiver_that_drips_its_answer_is_hung_up_on():
+    sent = []
+
+    def drip():
+        with suppress(OSError), server.accept()[0] as client:
+            for byte in b"HTTP/1.1 200 OK\r\nX: " + b"x" * 300:
+                sent.append(client.send(bytes([byte])))
+                time.sleep(0.02)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        (dripping := threading.Thread(target=drip)).start()
+        with pytest.raises(DeliveryError, match=r"within 0\.5 s"):
+            Endpoint(f"http://127.0.0.1:{server.getsockname()[1]}", timeout=0.5).post(b"{}")
+        dripping.join()
+    assert len(sent) < 200
 
 
 def test_a_damaged_snapshot_is_refused():

@@ -6,6 +6,8 @@ import ssl
 import subprocess
 import sys
 import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -17,6 +19,7 @@ from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.alerting import build_hooks, replay_hooks, send_test_alert
 from priorwatch.settings.hooks import HookSettings
 from priorwatch_connectors.hooks.base import DeliveryError
+from priorwatch_connectors.hooks.outbox import Outbox
 from tests.support.broker import free_port
 from tests.support.kafka import until
 from tests.support.receiver import Receiver, alert, program
@@ -43,7 +46,10 @@ def send(alerts, **settings):
         route.hook(msgspec.to_builtins(each))
 
 
-@pytest.mark.parametrize(("secret", "key"), [(SECRET, SECRET), ("plain words", b"plain words")])
+@pytest.mark.parametrize(
+    ("secret", "key"),
+    [(SECRET, SECRET), ("plain words", "plain words"), ("plain words", b"plain words")],
+)
 def test_the_standard_webhooks_library_accepts_the_signature(receiver, secret, key):
     send([*LIFE, alert(ODD, model=ODD)], type="webhook", url=receiver.url, secret=secret)
     verified = [Webhook(key).verify(r.body, dict(r.headers)) for r in receiver.requests]
@@ -89,7 +95,7 @@ def test_a_real_alertmanager_opens_updates_and_resolves_one_alert(tmp_path, rece
     route = {"receiver": "r", "group_wait": "0s", "group_interval": "200ms"}
     settings = {"route": route, "receivers": [{"name": "r", "webhook_configs": [hook]}]}
     (tmp_path / "am.yml").write_text(json.dumps(settings))
-    address = f"127.0.0.1:{free_port()}"
+    address, began = f"127.0.0.1:{free_port()}", datetime.now(UTC)
     flags = [f"--web.listen-address={address}", "--cluster.listen-address="]
     flags += [f"--config.file={tmp_path}/am.yml", f"--storage.path={tmp_path}"]
 
@@ -116,6 +122,7 @@ def test_a_real_alertmanager_opens_updates_and_resolves_one_alert(tmp_path, rece
             assert active() == []
         finally:
             process.kill()
+    assert began <= datetime.fromisoformat(shown["startsAt"]) <= datetime.now(UTC)
     assert shown["annotations"]["description"] == "now 9%"
     assert shown["labels"] == {
         "alertname": "PriorwatchPriorShift",
@@ -127,6 +134,39 @@ def test_a_real_alertmanager_opens_updates_and_resolves_one_alert(tmp_path, rece
         "team": "risk",
     }
     assert len({a["fingerprint"] for sent in receiver.accepted() for a in sent["alerts"]}) == 1
+
+
+def test_alertmanager_is_told_the_onset_unless_that_lies_ahead(receiver):
+    now = datetime.now(UTC)
+    onsets = [now - timedelta(hours=1), now + timedelta(days=1)]
+    send([alert(onset_ts=onset) for onset in onsets], type="alertmanager", url=receiver.url)
+    past, ahead = (datetime.fromisoformat(each["startsAt"]) for (each,) in receiver.accepted())
+    assert past == onsets[0] and now <= ahead <= datetime.now(UTC)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_open_incidents_are_sent_again_to_a_hook_with_a_new_key_and_to_no_other(receiver, restart):
+    def hooks(key):
+        paging = HookSettings(type="pagerduty", url=receiver.url, routing_key=key * 32)
+        return build_hooks([paging, HookSettings(type="slack", url=receiver.url)])
+
+    with closing(Outbox(hooks("a"), print)) as box, closing(Outbox(hooks("b"), print)) as after:
+        box.add([alert("open"), alert("over"), alert("over", status="resolved")])
+        assert box.drain(20)
+        receiver.requests.clear()
+        after.restore(box.snapshot()) if restart else box.reroute(hooks("b"))
+        assert box.drain(20) and after.drain(20)
+    assert [(e["routing_key"], e["dedup_key"]) for e in receiver.accepted()] == [("b" * 32, "open")]
+
+
+@pytest.mark.parametrize("password", ["pä€猫", "p%C3%A4%E2%82%AC%E7%8C%AB"])
+def test_a_password_in_any_script_is_sent_as_utf_8(receiver, monkeypatch, password):
+    address = receiver.url.replace("//", f"//me:{password}@")
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", address)
+    send([alert()], type="webhook", url=address)
+    headers, login = receiver.requests[0].headers, base64.b64encode("me:pä€猫".encode()).decode()
+    assert headers["Authorization"] == headers["Proxy-Authorization"] == f"Basic {login}"
 
 
 def test_a_command_gets_the_alert_on_its_input_with_no_shell_and_no_secrets(tmp_path, monkeypatch):
@@ -201,6 +241,7 @@ def test_a_private_certificate_is_trusted_only_with_ca_file(tmp_path):
         ({"type": "slack", "url": "http://127.0.0.1", "token": "hunter2\nX: 1"}, "one line"),
         ({"type": "slack", "url": "http://127.0.0.1", "ca_file": "absent.pem"}, "absent.pem"),
         ({"type": "pagerduty", "url": "http://127.0.0.1"}, "needs routing_key"),
+        ({"type": "pagerduty", "routing_key": "hunter2"}, "has 7 characters.* has 32"),
         ({"type": "command", "command": ["notify --key hunter2"]}, "not a program"),
     ],
 )

@@ -1,5 +1,7 @@
 """Joins the ``[[hooks]]`` settings to the hooks themselves."""
 
+import hashlib
+import math
 import os
 import re
 import sys
@@ -26,6 +28,9 @@ from priorwatch_connectors.hooks.outbox import Outbox, Route, attempt
 if TYPE_CHECKING:
     from priorwatch.engine.catalog import Catalog
 
+LOST_ROWS = "lost_rows"
+"""The cause of an incident about rows that were never read, and so may be any model's."""
+
 
 def build_hooks(hooks: Sequence[HookSettings]) -> dict[str, Route]:
     """Check each hook's address and secrets, and send nothing. Keyed by the hook's name."""
@@ -39,14 +44,13 @@ def build_hooks(hooks: Sequence[HookSettings]) -> dict[str, Route]:
         if name in routes:
             raise InputError(f"two hooks are named {name!r}")
         try:
-            hook = _build(name, settings)
+            hook, address = _build(name, settings)
         except ConnectorError as error:
             raise InputError(f"hook {name!r}: {error}") from None
-        wants = partial(_wants, settings)
-        if settings.type == "alertmanager":
-            routes[name] = Route(hook, wants, receivers.ALERTMANAGER_REPEAT)
-        else:
-            routes[name] = Route(hook, wants)
+        repeat = receivers.ALERTMANAGER_REPEAT if settings.type == "alertmanager" else math.inf
+        # This is stored, so it is too short to give a secret away.
+        target = hashlib.sha256(repr((address, settings.kinds, settings.models)).encode())
+        routes[name] = Route(hook, partial(_wants, settings), repeat, target.hexdigest()[:8])
     return routes
 
 
@@ -102,12 +106,15 @@ def replay_hooks(
 
 def _wants(settings: HookSettings, alert: Record) -> bool:
     names = {alert["model"], alert["model"].rpartition("@")[0]}
+    of_any_model = alert.get("details", {}).get("cause") == LOST_ROWS
     return (settings.kinds is None or alert["kind"] in settings.kinds) and (
-        settings.models is None or not names.isdisjoint(settings.models)
+        settings.models is None or of_any_model or not names.isdisjoint(settings.models)
     )
 
 
-def _build(name: str, settings: HookSettings) -> Hook:
+def _build(name: str, settings: HookSettings) -> tuple[Hook, str]:
+    """The hook, and all that says where it sends."""
+
     def variable(key: str) -> str:
         return f"PRIORWATCH_HOOK_{name}_{key}".upper().replace("-", "_")
 
@@ -129,16 +136,17 @@ def _build(name: str, settings: HookSettings) -> Hook:
     timeout = settings.timeout.total_seconds()
     match settings.type:
         case "webhook":
-            return receivers.Webhook(endpoint(required("url")), secret("secret"))
+            to = endpoint(required("url"))
+            return receivers.Webhook(to, secret("secret")), to.url
         case "slack":
-            return receivers.Slack(endpoint(required("url")))
+            return receivers.Slack(to := endpoint(required("url"))), to.url
         case "alertmanager":
             path = receivers.ALERTMANAGER_PATH
-            url = required("url").rstrip("/").removesuffix(path) + path
-            return receivers.Alertmanager(endpoint(url), settings.severity, settings.labels)
+            to = endpoint(required("url").rstrip("/").removesuffix(path) + path)
+            return receivers.Alertmanager(to, settings.severity, settings.labels), to.url
         case "pagerduty":
-            url = secret("url") or receivers.PAGERDUTY_URL
-            return receivers.PagerDuty(endpoint(url), required("routing_key"), settings.severity)
+            to, key = endpoint(secret("url") or receivers.PAGERDUTY_URL), required("routing_key")
+            return receivers.PagerDuty(to, key, settings.severity), to.url + key
         case "command":
             env = {k: v for k, v in os.environ.items() if not k.startswith("PRIORWATCH_")}
-            return Program(settings.command, timeout, env)
+            return Program(settings.command, timeout, env), settings.command[0]
