@@ -10,7 +10,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from priorwatch.engine import kernel
 from priorwatch.errors import InputError
+from priorwatch.runtime.compiling import SUPERVISOR
 from priorwatch_connectors.errors import ConnectorError
 
 COMMANDS = {
@@ -62,17 +64,25 @@ def _set_up_process() -> None:
     # Once it has freed a block this large, glibc reuses memory instead of mapping fresh pages.
     bytes(31 << 20)
     # Unwind as for Ctrl-C, so that unfinished results are cleared away.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, SUPERVISOR.interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, SUPERVISOR.interrupt)
+    kernel.supervisor = SUPERVISOR
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    if argv is None:
-        _set_up_process()
+    if argv is not None:
+        return _run(argv)
+    _set_up_process()
+    return SUPERVISOR.finish(_run(sys.argv[1:]))
+
+
+def _run(argv: Sequence[str]) -> int:
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
+        args = _parse(argv)
         return int(args.run_command(args))
     except BrokenPipeError:
         # Keep the interpreter's last flush from failing again.

@@ -7,6 +7,8 @@ import sys
 import structlog
 from structlog.typing import Processor
 
+from priorwatch.runtime.compiling import SUPERVISOR
+
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -45,3 +47,4 @@ def configure_logs(level: str = "info") -> None:
         logger_factory=lambda *_: logging.getLogger("priorwatch"),
         wrapper_class=structlog.stdlib.BoundLogger,
     )
+    SUPERVISOR.say = structlog.get_logger().info
