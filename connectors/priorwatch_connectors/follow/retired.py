@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from priorwatch_connectors.follow.rotation import Generation, generations
+from priorwatch_connectors.follow.rotation import Generation, Rotations
 from priorwatch_connectors.follow.source import Block, Cut, Position, Source, open_at
 
 MAX_RETIRED = 16
@@ -30,10 +29,10 @@ class _Place:
 
 
 class Retired:
-    """The last ``MAX_RETIRED`` such files of the log at ``path``, resumed at ``positions``."""
+    """The last ``MAX_RETIRED`` such files of a log, resumed at ``positions``."""
 
-    def __init__(self, path: Path, positions: Sequence[Position]) -> None:
-        self._path = path
+    def __init__(self, rotations: Rotations, positions: Sequence[Position]) -> None:
+        self._rotations = rotations
         self._places = [_Place(position) for position in positions]
 
     @property
@@ -51,8 +50,9 @@ class Retired:
     def reopen(self) -> None:
         """After a restart, find those that had been read from, compressed or not."""
         for place in self._lost(begun=True):
-            files = generations(self._path, place.position.inode)
-            if not place.reopen(f for f in files if f.path != self._path and not self.holds(f)):
+            files = self._rotations.find(place.position.inode)
+            live = self._rotations.path
+            if not place.reopen(f for f in files if f.path != live and not self.holds(f)):
                 place.end()
 
     def reopen_empty(self, passed: Sequence[Generation], now: Position) -> None:

@@ -1,6 +1,6 @@
 """One open file of a log, read forwards in whole records."""
 
-import gzip
+import lzma
 import os
 import re
 import time
@@ -8,10 +8,10 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias, cast
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.follow.rotation import Generation
+from priorwatch_connectors.follow.rotation import UNPACKERS, Generation
 
 MAX_LINE_BYTES = 4 << 20
 """A longer line comes out with its middle removed, but still longer than this."""
@@ -49,8 +49,8 @@ class Source:
 
     def __init__(self, path: Path, position: Position) -> None:
         self._raw = path.open("rb", buffering=0)
-        self.packed = path.suffix == ".gz"
-        self._file = cast(BinaryIO, gzip.GzipFile(fileobj=self._raw) if self.packed else self._raw)
+        self.packed = path.suffix in UNPACKERS
+        self._file: BinaryIO = UNPACKERS[path.suffix](self._raw) if self.packed else self._raw
         self.inode = self._stat().st_ino
         self.position = position
         self.stale = False
@@ -63,14 +63,24 @@ class Source:
 
     def resume(self) -> bool:
         """Go to the position, and say whether this is the file that it was taken in."""
+        skip = self._end - len(self._seen)
         with self._unpacking():
-            self._file.seek(self._end - len(self._seen))
+            if not self.packed:
+                self._file.seek(skip)
+            while self.packed and skip and (data := self._file.read(min(skip, 1 << 20))):
+                skip -= len(data)
             return self._file.read(len(self._seen)) == self._seen
 
     def is_at(self, path: Path) -> bool:
         with suppress(FileNotFoundError):
             return path.stat().st_ino == self.inode
         return False
+
+    def folder(self) -> Path | None:
+        """Where the file is now, or was when it was deleted. Only Linux tells."""
+        with suppress(OSError):
+            return Path(f"/proc/self/fd/{self._raw.fileno()}").readlink().parent
+        return None
 
     def settled(self) -> bool:
         return abs(time.time() - self._stat().st_mtime) >= SETTLE_SECONDS
@@ -126,7 +136,9 @@ class Source:
     def _unpacking(self) -> Iterator[None]:
         try:
             yield
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if getattr(error, "errno", None):  # The disk's fault, not the content's.
+                raise
             raise ConnectorError(
                 f"{self._raw.name} is damaged ({error}); replace it, or move it out of the folder "
                 "to go on without its rows"

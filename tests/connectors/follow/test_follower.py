@@ -18,7 +18,7 @@ class Log:
         self.path = folder / "app.log"
         self.clock, self.gaps, self.block = 10**9, [], 1 << 20
         self.write(b"")
-        self.reader = Follower(self.path, None, lambda: self.gaps.append(1))
+        self.reader = Follower(self.path, None, self.gaps.append)
 
     def write(self, data, suffix=""):
         with open(f"{self.path}{suffix}", "ab") as file:
@@ -57,7 +57,7 @@ class Log:
     def restart(self):
         self.reader.close()
         position, retired = self.reader.position, self.reader.retired.positions
-        self.reader = Follower(self.path, position, lambda: self.gaps.append(1), retired)
+        self.reader = Follower(self.path, position, self.gaps.append, retired)
 
     def read_one(self):
         block = self.reader.read(lambda lines, top: len(lines), self.block)
@@ -230,7 +230,7 @@ def test_a_truncated_file_is_read_from_its_top_however_far_it_has_grown_back(log
     if stopped:
         log.restart()
     log.path.write_bytes(new)
-    assert (log.read(), log.gaps) == (new, [1])
+    assert (log.read(), len(log.gaps)) == (new, 1)
 
 
 def test_a_writer_that_keeps_its_offset_through_a_truncation_loses_nothing(log):

@@ -76,7 +76,7 @@ RECORDS = {
     "JoinerState": "models events event_order labels",
     "_Saved": "settings classes baselines engine alerts",
     "Checkpoint": "engine outbox feeds answers policies",
-    "FeedState": "name position rows format header spelling retired headers",
+    "FeedState": "name position rows format header spelling retired headers olddirs",
     "Position": "inode modified offset line mark serial",
     "Header": "names delimiter line padded",
     "Answer": "policies refusal",

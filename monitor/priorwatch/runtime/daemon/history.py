@@ -34,6 +34,7 @@ class View:
     timelines: dict[str, trace.Trace] = field(default_factory=dict)
     events: Counter[str] = field(default_factory=Counter)
     rejects: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)
     lag: dict[str, float] = field(default_factory=dict)
 
 
@@ -64,6 +65,11 @@ class History:
                 # What follows a colon is the row's own detail.
                 kind = reason.partition(":")[0][:80]
                 known[kind if kind in known or len(known) < _REASONS else "other"] += rows
+
+    def count_gaps(self, source: str, number: int) -> None:
+        """Count places in a source where rows may have been lost."""
+        with self._lock:
+            self._now.gaps[source] += number
 
     def set_lag(self, source: str, amount: float) -> None:
         """Note how far behind one source the daemon is."""

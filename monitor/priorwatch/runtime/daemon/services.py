@@ -121,6 +121,10 @@ class Services:
         """Report how much of a source is still unread."""
         self.history.set_lag(source, amount)
 
+    def gaps(self, source: str, number: int) -> None:
+        """Count places in a followed file where rows may have been lost."""
+        self.history.count_gaps(source, number)
+
     def policies(self, policies: Iterable[Policy]) -> None:
         """Note policies that were issued elsewhere or earlier."""
         self.history.add_policies(policies)
@@ -204,4 +208,4 @@ def _fields(record: object, names: str) -> dict[str, object]:
 
 
 def _log_hook_failure(hook: str, alert: Record, error: DeliveryError) -> None:
-    log.warning("hook failed", hook=hook, id=alert["id"], error=str(error), retry=not error.final)
+    log.warning("hook failed", hook=hook, id=alert["id"], error=str(error))

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,8 @@ from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.follow.commands import Answer, Mailbox
 from priorwatch.runtime.daemon.follow.feed import Feed, FeedState
+from priorwatch.runtime.daemon.follow.formats import CsvBatch, JsonBatch
+from priorwatch.runtime.daemon.follow.gaps import GapIncidents
 from priorwatch.runtime.daemon.services import Services
 from priorwatch.runtime.outputs import ScoreTable, encode_lines
 from priorwatch.runtime.reading.messages import Annotators, catalog_decoder
@@ -111,6 +114,7 @@ class _Daemon:
         self._updates: list[Update] = []
         self._answers: dict[str, Answer] = {}
         self._doubted: set[str] = set()
+        self._gaps = GapIncidents(services.outbox.incidents())
         self._dirty, self._stored = True, 0
         self._commit_at = self._tick_at = 0.0
 
@@ -175,7 +179,7 @@ class _Daemon:
             if joiner.waiting >= joiner.horizon // 2 or not self._read_labels():
                 break
             late = True
-        if (batch := events.read(self._block_bytes)) and len(batch.events):
+        if (batch := self._take("events", self._block_bytes)) and len(batch.events):
             output = self._engine.feed(batch.events)
             self._lines[CORRECTED] += batch.corrected(output.parts, self)
             self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))
@@ -186,13 +190,23 @@ class _Daemon:
             if (now := time.monotonic()) >= self._tick_at:
                 self._tick_at = now + 1
                 self._note(self._engine.learner.tick(time.time_ns() // 1000))
+                self._note(Update([], self._gaps.resolve(datetime.now(UTC)), []))
         for role, feed in self._feeds.items():
             self._services.lag(role, feed.behind)
         self._dirty |= bool(batch or late)
         return bool(batch or late)
 
+    def _take(self, role: str, about: int = 1 << 20) -> JsonBatch | CsvBatch | None:
+        feed = self._feeds[role]
+        row, batch = feed.state.rows, feed.read(about)
+        self._services.gaps(role, len(feed.gaps))
+        for why in feed.gaps:
+            alert = self._gaps.fire(role, feed.state.name, row, why, datetime.now(UTC))
+            self._note(Update([], [alert], []))
+        return batch
+
     def _read_labels(self) -> bool:
-        if "labels" not in self._feeds or not (batch := self._feeds["labels"].read()):
+        if "labels" not in self._feeds or not (batch := self._take("labels")):
             return False
         events = batch.events
         if faults := events.faults:

@@ -1,6 +1,7 @@
 """One followed file as a source of batches, with all that a restart must know of it."""
 
 import codecs
+import os
 from collections.abc import Collection
 from itertools import chain, islice
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Literal
 
 import msgspec
 import numpy as np
-import structlog
 
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.follow.formats import CsvBatch, JsonBatch, read_json, whole_records
@@ -22,8 +22,6 @@ from priorwatch_connectors.files.rows import Rows
 from priorwatch_connectors.files.sources import display_name
 from priorwatch_connectors.follow.follower import Follower
 from priorwatch_connectors.follow.source import Block, Position
-
-log = structlog.get_logger()
 
 _ENOUGH_TO_JUDGE = 10
 """Fewer JSON objects than this do not prove that a field is missing: they may be other logging."""
@@ -41,16 +39,25 @@ class FeedState(msgspec.Struct):
     retired: list[Position] = []
     headers: dict[int, Header] = {}
     """By a file's serial, for lines that are added to a CSV file after its rotation."""
+    olddirs: list[bytes] = []
+    """Other folders that it has been rotated into, relative to its own."""
 
 
 class Feed:
     """Reads CSV or JSON Lines from where ``stored`` left off. Call ``configure`` first."""
 
-    def __init__(self, path: Path, stored: FeedState | None) -> None:
+    def __init__(self, path: Path, stored: FeedState | None, olddir: str | None = None) -> None:
         self._source = display_name(str(path))
         self.state = stored or FeedState(display_name(path.name))
-        self._follower = Follower(path, self.state.position, self._warn_of_gap, self.state.retired)
-        self.state.position = self._follower.position
+        self.gaps: list[str] = []
+        """Why rows may be missing before the last batch."""
+        state, self._folder = self.state, path.parent.resolve()
+        olddirs = [Path(olddir).resolve()] if olddir else []
+        if olddirs and not olddirs[0].is_dir():
+            raise InputError(f"olddir {display_name(str(olddir))}: no such folder")
+        olddirs += [(self._folder / os.fsdecode(each)).resolve() for each in state.olddirs]
+        self._follower = Follower(path, state.position, self.gaps.append, state.retired, olddirs)
+        state.position = self._follower.position
 
     def configure(self, decoder: Decoder, needs: Collection[str]) -> None:
         """Say how rows are decoded, and which ``[input]`` settings' columns must exist."""
@@ -77,6 +84,7 @@ class Feed:
 
     def read(self, about: int = 1 << 20) -> JsonBatch | CsvBatch | None:
         """The rows that have been written since the last call, up to ``about`` so many bytes."""
+        self.gaps.clear()
         if (block := self._follower.read(self._cut, about)) is None:
             return None
         state = self.state
@@ -90,17 +98,12 @@ class Feed:
         except (InputError, ConnectorError) as error:
             raise InputError(f"{self._source}: {error}") from None
         state.position, state.retired = self._follower.position, self._follower.retired.positions
+        olddirs = self._follower.olddirs
+        state.olddirs = [os.fsencode(os.path.relpath(each, self._folder)) for each in olddirs]
         kept = {at.serial for at in (state.position, *state.retired)}
         state.headers = {serial: each for serial, each in state.headers.items() if serial in kept}
         state.rows += len(batch.events)
         return batch
-
-    def _warn_of_gap(self) -> None:
-        log.warning(
-            "the file was truncated or replaced, and no copy is beside it; "
-            "reading on from the top, without any rows that went unread",
-            file=self._source,
-        )
 
     def _text(self, data: bytes) -> str:
         text = data.decode(self._decoder.settings.encoding, errors="surrogateescape")
