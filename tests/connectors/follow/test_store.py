@@ -89,6 +89,14 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, harm):
             store.load()
 
 
+def test_a_newer_checkpoint_is_refused_by_name(tmp_path):
+    with Store(tmp_path, NAMES) as store:
+        advance(store, 1)
+        store.checkpoint.write_bytes(store.checkpoint.read_bytes().replace(b"1\n", b"2\n", 1))
+        with pytest.raises(ConnectorError, match="format version 2, from a newer release"):
+            store.load()
+
+
 def test_outputs_without_their_checkpoint_are_never_added_to(tmp_path):
     with Store(tmp_path, NAMES) as store:
         advance(store, 1)

@@ -202,3 +202,8 @@ def test_a_receiver_that_drips_its_answer_is_hung_up_on():
 def test_a_damaged_snapshot_is_refused():
     with outbox() as box, pytest.raises(ConnectorError, match="outbox"):
         box.restore(box.snapshot(adding=[alert()])[:-5])
+
+
+def test_a_newer_snapshot_is_refused_by_name():
+    with outbox() as box, pytest.raises(ConnectorError, match="format version 99, from a newer"):
+        box.restore(b'{"format": 99}')
