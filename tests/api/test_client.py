@@ -81,6 +81,9 @@ def test_it_corrects_and_decides_as_the_daemon_does(broker, topic, client, tmp_p
                 )
             )
             assert not follower.problems
+            rules = {(p["model"], p["segment"]): p["rule"] for p in daemon.records("policies")}
+            assert list(rules["fraud", "de"]["costs"]["by_field"]) == ["amount"]
+            assert rules["desk", None]["actions"] == sorted(NAMES)
         daemon.write(probes := events(7000, 7300))
         daemon.settle(6600)
         published = daemon.records("corrected")[6000:]

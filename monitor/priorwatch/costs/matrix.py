@@ -137,7 +137,7 @@ class CostMatrix:
         if self.constant.shape == (2, 2):
             false_alarm, miss = self._regrets(fields)
             return (posterior[:, 1] * miss >= posterior[:, 0] * false_alarm).astype(np.int64)
-        if self._mistakes_cost_alike:
+        if self.mistakes_cost_alike:
             return likeliest(posterior)
         cheapest: Ints = self.expected(posterior, fields).argmin(axis=1)
         return cheapest
@@ -154,7 +154,8 @@ class CostMatrix:
         return costs
 
     @cached_property
-    def _mistakes_cost_alike(self) -> bool:
+    def mistakes_cost_alike(self) -> bool:
+        """Whether every mistake costs 1, and a right answer nothing."""
         if self.fields or not self.predicts_classes:
             return False
         return np.array_equal(self.constant, 1 - np.eye(len(self.classes)))

@@ -62,7 +62,9 @@ def test_metrics_agree_with_the_outputs(shifted):
 
 def test_the_policy_in_force_is_served(shifted):
     policy = shifted.records("policies")[-1]
-    assert json.loads(shifted.get("/policy")[1]) == policy
+    assert json.loads(shifted.get("/policies?rule=no")[1]) == [policy]
+    policy["rule"] = json.loads(shifted.get("/policy")[1])["rule"]
+    assert policy["rule"]["costs"]["constant"] == [[0, 10], [1, 0]]
     assert json.loads(shifted.get("/policy?model=default&segment=new")[1]) == policy
     assert json.loads(shifted.get("/policies")[1]) == [policy]
     assert shifted.get("/policy?model=other")[0] == 404

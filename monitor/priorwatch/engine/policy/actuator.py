@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from priorwatch.arrays import Floats
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.policy.limits import needed_caution, within_bounds, within_step
+from priorwatch.engine.policy.portable import rule_digest
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
 from priorwatch.engine.policy.schedule import REVIEW_ROWS
 from priorwatch.engine.records import Command, Policy
@@ -42,11 +43,14 @@ class Actuator:
         )
         segments = range(len(model.baseline.segment_index))
         terms = repr(([model.costs_of(segment).threshold for segment in segments], limits.shadow))
+        terms += f" {rule_digest(model)}"
+        # The terms that 0.1.0 stored end before the digest.
+        changed = not (ledger.terms and terms.startswith(ledger.terms))
         if not ledger.current:
             reason = "the reference" if ledger.next_version == 0 else "a new baseline"
             for segment, prior in enumerate(model.baseline.profiles.prior):
                 self._issue(segment, Rule(prior), now, reason)
-        elif terms != ledger.terms or (ledger.caution != 1 and not limits.review_capacity):
+        elif changed or (ledger.caution != 1 and not limits.review_capacity):
             ledger.caution = ledger.caution if limits.review_capacity else 1.0
             for draft in list(ledger.current):
                 rule = draft.rule._replace(caution=min(draft.rule.caution, ledger.caution))

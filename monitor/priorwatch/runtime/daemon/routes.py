@@ -6,6 +6,7 @@ from functools import partial
 
 import structlog
 
+from priorwatch.engine.records import Policy
 from priorwatch.runtime.daemon.exporter import CONTENT_TYPE, Exposition
 from priorwatch.runtime.daemon.http import Response, Routes, Server
 from priorwatch.runtime.daemon.live import LivePage
@@ -33,7 +34,7 @@ def routes(services: Services) -> Routes:
         "/healthz": lambda _: _probe(services.why_unhealthy()),
         "/readyz": lambda _: _probe(services.why_unready()),
         "/policy": partial(_policy, services),
-        "/policies": lambda _: Response.json(list(history.view().current.values())),
+        "/policies": partial(_policies, services),
         "/status": lambda _: Response.json(history.view().statuses),
     }
 
@@ -59,4 +60,17 @@ def _policy(services: Services, query: Mapping[str, str]) -> Response:
         problem = {"error": "name one of these models with ?model=", "models": models}
         return Response.json(problem, 400 if model is None else 404)
     # A segment without a policy of its own is scored with its model's.
-    return Response.json(current.get((model, query.get("segment"))) or current.get((model, None)))
+    policy = current.get((model, query.get("segment"))) or current.get((model, None))
+    return Response.json(policy and _record(services, query, policy))
+
+
+def _policies(services: Services, query: Mapping[str, str]) -> Response:
+    current = services.history.view().current.values()
+    return Response.json([_record(services, query, policy) for policy in current])
+
+
+def _record(services: Services, query: Mapping[str, str], policy: Policy) -> object:
+    # The server starts before the engine is imported, so that probes are answered meanwhile.
+    from priorwatch.engine.policy.portable import portable
+
+    return policy if query.get("rule") == "no" else portable(policy, services.catalog)

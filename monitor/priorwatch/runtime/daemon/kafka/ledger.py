@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from priorwatch.engine.learner import Learner
+from priorwatch.engine.policy.portable import encode_portable
 from priorwatch.engine.records import Policy, Update
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.kafka import wire
@@ -42,6 +43,7 @@ class Ledger:
 
     def __init__(self, worker: Worker, consumer: Consumer, producer: Producer) -> None:
         self._worker, self._consumer, self._producer = worker, consumer, producer
+        self._catalog = worker.setup.catalog
         self._store = StateStore(worker.names.state, worker.layout.max_bytes)
         self._updates: list[Update] = []
         self._records: list[_Record] = []
@@ -80,7 +82,8 @@ class Ledger:
         names, encode = self._worker.names, msgspec.json.encode
         self.dirty |= learnt
         for policy in update.policies:
-            self._records.append(_Record(names.policies, policy.model.encode(), encode(policy)))
+            value = encode_portable(policy, self._catalog, self._worker.layout.max_bytes)
+            self._records.append(_Record(names.policies, policy.model.encode(), value))
         for alert in update.alerts:
             self._records.append(_Record(names.alerts, alert.id.encode(), encode(alert)))
         self.restate(update.policies)
