@@ -2,8 +2,10 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -20,6 +22,8 @@ from priorwatch.settings.kafka import KafkaSettings
 from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSettings
 
 MAX_BYTES = 16 << 20
+_ROWS = r"\d{1,9}|\d{1,3}([,_]\d{3})+"
+"""A longer number, unless it is grouped, is a time since 1970."""
 _KAFKA_SECRETS = ("username", "password", "key_password", "registry_url")
 _SHAPES = dict.fromkeys(("list_type", "tuple_type"), 'a list, as in ["a", "b"]') | dict.fromkeys(
     ("dict_type", "model_type"), "a table, as in { name = 1 }"
@@ -52,7 +56,20 @@ def parse_shares(value: Any) -> float | dict[str, float]:
         ) from None
 
 
+def parse_bound(value: object) -> int | str:
+    """Read a count of rows, or keep a time as text: the log's own settings say how to read it.
+
+    >>> parse_bound("5,000"), parse_bound(date(2024, 3, 5)), parse_bound(1709596800)
+    (5000, '2024-03-05', '1709596800')
+    """
+    text = value.isoformat() if isinstance(value, date) else str(value).strip()
+    if isinstance(value, bool) or re.fullmatch(r"-\d+|\d{0,4}\.\d*|", text):
+        raise ValueError("expected a time such as 2024-03-05, or a whole number of rows")
+    return int(re.sub("[,_]", "", text)) if re.fullmatch(_ROWS, text) else text
+
+
 Prior = Annotated[float | dict[str, float], BeforeValidator(parse_shares)]
+Bound = Annotated[int | str, BeforeValidator(parse_bound)]
 
 
 class SegmentSettings(Section):
@@ -78,6 +95,10 @@ class Config(Section):
     """A labelled log, or a baseline written by ``fit``."""
     training_prior: Prior | None = None
     """The class shares that the model was trained on, for users with no labelled log."""
+    reference_until: Bound | None = None
+    """A time or a count of rows. The log's rows before it are the reference."""
+    since: Bound | None = None
+    until: Bound | None = None
     input: InputSettings = Field(default_factory=InputSettings)
     costs: CostSettings = Field(default_factory=CostSettings)
     monitor: MonitorSettings = Field(default_factory=MonitorSettings)
@@ -105,8 +126,14 @@ def load_config(
         # Costs given as flags replace a matrix, and a whole entry rather than a part of it.
         kept = {"fp", "fn"}.difference(overrides["costs"])
         tree["costs"] = {key: entry for key, entry in costs.items() if key in kept}
+    if overrides.keys() & {"reference", "reference_until"}:
+        # Either way of giving a reference replaces the other.
+        tree = {key: tree[key] for key in tree if key not in ("reference", "reference_until")}
+    tree = _merge(tree, overrides)
+    if tree.get("reference") and tree.get("reference_until") is not None:
+        raise InputError("give --reference or --reference-until, not both; --since skips rows")
     try:
-        return Config.model_validate(_merge(tree, overrides))
+        return Config.model_validate(tree)
     except ValidationError as error:
         problems = "; ".join(map(_explain, error.errors(include_input=False)[:5]))
         raise InputError(problems if path is None else f"{problems} (using {path})") from None

@@ -49,6 +49,17 @@ class Rows:
             nested={name: column[start:stop] for name, column in self.nested.items()},
         )
 
+    def take(self, rows: NDArray[np.int64]) -> "Rows":
+        """The rows at these places, which may repeat."""
+        faulty = np.flatnonzero(np.isin(rows, list(self.faults))).tolist()
+        return replace(
+            self,
+            columns={name: column.take(rows) for name, column in self.columns.items()},
+            lines=self.lines[rows],
+            faults={place: self.faults[int(rows[place])] for place in faulty},
+            nested={name: column.take(rows) for name, column in self.nested.items()},
+        )
+
 
 def gathered(
     blocks: Iterable[tuple[Rows, float]], enough: Callable[[Rows], int]

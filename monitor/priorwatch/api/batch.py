@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from priorwatch.api import frames
 from priorwatch.api.reader import Batch
 from priorwatch.api.results import Result
 from priorwatch.api.serving import score_reader
@@ -14,6 +15,7 @@ from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.scorer import score
 from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.errors import InputError
+from priorwatch.runtime.reading.span import stream_span
 from priorwatch.settings.evaluate import EvaluateOptions
 from priorwatch_connectors.errors import ConnectorError
 
@@ -25,9 +27,12 @@ def estimate(scores: Any, reference: Any = None, label: Any = None, **settings: 
     """Estimate the class shares of a whole batch, and correct every row by them.
 
     The other arguments are those of :class:`Monitor`. The answer is the result's ``estimate``.
+    With ``since``, ``until`` or ``reference_until``, the result has only the rows that they pick.
     """
-    setup = set_up(reference, label, settings)
-    return estimate_with(setup.catalog, score_reader(setup).read(scores, {}))
+    scores = frames.in_memory(scores, "")
+    setup = set_up(reference, label, settings, log=scores)
+    span = stream_span(setup.config)
+    return estimate_with(setup.catalog, score_reader(setup, span.timed).read(scores, {}, span))
 
 
 def estimate_with(catalog: Catalog, batch: Batch) -> Result:

@@ -14,7 +14,8 @@ from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.probabilities import RANGES
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.columns import Decoder
-from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
+from priorwatch.runtime.reading.logfile import Chunk, decode_rows, fit_decoder
+from priorwatch.runtime.reading.span import Span
 from priorwatch_connectors.files.rows import Rows
 
 _ROLES = {"ts": "time"} | {key: key for key in ("label", "id", "model", "version", "segment")}
@@ -71,7 +72,7 @@ def named_rows(
         else:
             raise InputError(f"the scores have {len(data)} columns for {len(classes)} classes")
     if settings is not decoder.settings:
-        decoder = Decoder(settings, decoder.fields, ids=decoder.ids)
+        decoder = decoder.changed(**{role: getattr(settings, role) for role in _ROLES.values()})
     return decoder, frames.table_rows(data, decoder, extra)
 
 
@@ -88,23 +89,23 @@ class Reader:
         self.decoder = decoder
         self._catalog, self._needs, self._stated = catalog, needs, classes
 
-    def read(self, data: Any, columns: Mapping[str, Any]) -> Batch:
+    def read(self, data: Any, columns: Mapping[str, Any], span: Span | None = None) -> Batch:
         """Decode a table, or an array of scores, with more columns by keyword."""
         data = frames.in_memory(data, self.decoder.settings.score)
         if frames.is_table(data):
             # One event that lacks a field is a bad row; a frame that lacks it is a mistake.
             needs = () if frames.is_records(data) else self._needs
-            return Batch(self._decode(data, columns, needs), self._table_classes())
+            return Batch(self._decode(data, columns, needs, span=span), self._table_classes())
         scores, baseline = frames.score_columns(data), self._baseline(columns.get("model"))
         if not isinstance(scores, list) and len(scores):
-            events = self._decode(scores, columns, self._needs)
+            events = self._decode(scores, columns, self._needs, span=span)
             return Batch(widened(events, baseline) if baseline else events, None)
         if not isinstance(scores, list):
             return Batch(self._decode(scores, columns, ()), self._table_classes())
         if baseline is None:
             raise InputError("the models have different classes; give one model's name, or a frame")
         classes = class_order(baseline.classes, self._stated)
-        return Batch(self._decode(scores, columns, self._needs, classes), classes)
+        return Batch(self._decode(scores, columns, self._needs, classes, span), classes)
 
     def _decode(
         self,
@@ -112,15 +113,18 @@ class Reader:
         columns: Mapping[str, Any],
         needs: Collection[str],
         classes: Sequence[str] = (),
+        span: Span | None = None,
     ) -> Events:
         decoder, rows = named_rows(self.decoder, data, columns, classes)
         if len(rows):
             decoder = fit_decoder(decoder, rows, needs)
             settled = {key: getattr(decoder.settings, key) for key in ("decimal", "date_order")}
             if any(getattr(self.decoder.settings, key) != value for key, value in settled.items()):
-                settings = self.decoder.settings.model_copy(update=settled)
-                self.decoder = Decoder(settings, decoder.fields, ids=decoder.ids)
-        return decode_rows(decoder, rows)
+                self.decoder = self.decoder.changed(**settled)
+        events = decode_rows(decoder, rows)
+        if span:
+            [(_, _, events, _)] = span.select([Chunk("the data", rows, events, decoder)])
+        return events
 
     def _baseline(self, model: object) -> Baseline | None:
         """A baseline with the classes that an array's rows have, if they all have the same."""

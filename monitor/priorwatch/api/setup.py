@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,7 +23,9 @@ from priorwatch.runtime.loading import (
     read_reference,
 )
 from priorwatch.runtime.reading.columns import Decoder
-from priorwatch.runtime.reading.logfile import Chunk, Source, decode_rows, fit_decoder
+from priorwatch.runtime.reading.logfile import Chunk, Source, decode_rows, fit_decoder, read_logs
+from priorwatch.runtime.reading.span import reference_span
+from priorwatch.settings.flags import SPAN
 from priorwatch_connectors.errors import ConnectorError
 
 Pathname: TypeAlias = str | os.PathLike[str]
@@ -77,18 +80,31 @@ def _as_in_a_file(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else frames.plain(value)
 
 
-def set_up(reference: Any, label: Any, settings: Mapping[str, Any]) -> Setup:
-    """Fit or read every baseline, and pass on what is doubtful about them as warnings."""
-    if isinstance(reference, str | os.PathLike):
+def set_up(reference: Any, label: Any, settings: Mapping[str, Any], log: Any = None) -> Setup:
+    """Fit or read every baseline, and pass on what is doubtful about them as warnings.
+
+    ``since``, ``until`` and ``reference_until`` pick rows of the ``log``, or else of the reference.
+    """
+    picks = log is None and any(settings.get(key) is not None for _, key, _, _ in SPAN)
+    if log is not None and reference is None and configure(settings)[0].reference_until:
+        reference, picks = log, True
+    if (is_path := isinstance(reference, str | os.PathLike)) and not picks:
         settings, reference = {**settings, "reference": reference}, None
-    if reference is None and label is not None:
+    if (reference is None or is_path) and label is not None:
         raise InputError(HOLDS_LABELS)
     config, classes = configure(settings)
+    if config.reference_until and reference is not None and log is not None and not picks:
+        raise InputError("give a reference or reference_until, not both")
     try:
         fitted, prior = None, config.training_prior
         if reference is not None:
-            source, classes = source_of(reference, label, classes, config)
-            fitted = fit_reference(config, read_reference(config, source, prior), prior)
+            source: Source = partial(read_logs, [os.fspath(reference)] if is_path else [])
+            if not is_path:
+                source, classes = source_of(reference, label, classes, config)
+            events = read_reference(
+                config, source, prior, reference_span(config) if picks else None
+            )
+            fitted = fit_reference(config, events, prior)
         catalog = load_catalog(config, fitted=fitted)
     except ConnectorError as error:
         raise InputError(str(error)) from None

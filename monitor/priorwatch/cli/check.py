@@ -11,6 +11,7 @@ from priorwatch.errors import InputError
 from priorwatch.report.reference import MOST_MODELS, describe
 from priorwatch.runtime.daemon.alerting import build_hooks, send_test_alert, unheard
 from priorwatch.runtime.loading import cost_tables, load_catalog, mismatches
+from priorwatch.runtime.reading.span import stream_span
 from priorwatch.settings import flags
 from priorwatch.settings.costs import CostSettings
 from priorwatch.words import count
@@ -33,7 +34,11 @@ def run(args: Namespace) -> int:
     hooks = build_hooks(config.hooks)
     if config.labels.file:
         expand([config.labels.file])
-    if config.reference or config.training_prior or config.models:
+    stream_span(config)
+    if config.reference_until:
+        _check_costs("costs", config.costs, _classes_in(config.costs))
+        warn(["the reference is the first part of the log, so it has not been checked"])
+    elif config.reference or config.training_prior or config.models:
         _check_models(config)
     else:
         _check_costs("costs", config.costs, _classes_in(config.costs))

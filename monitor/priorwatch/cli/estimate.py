@@ -15,7 +15,7 @@ from priorwatch_connectors.files.staging import staged
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_logs(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="where the results go")
-    options.add_options(parser, flags.REFERENCE, flags.COSTS, flags.LIMITS, flags.INPUT)
+    options.add_options(parser, flags.REFERENCE, flags.SPAN, flags.COSTS, flags.LIMITS, flags.INPUT)
 
 
 def run(args: Namespace) -> int:

@@ -15,7 +15,7 @@ from priorwatch.report.evaluation import evaluation_page, figure_rows
 from priorwatch.report.markup import FILE
 from priorwatch.runtime.evaluate import Evaluation, evaluate
 from priorwatch.settings.evaluate import EvaluateOptions
-from priorwatch.settings.flags import COSTS, INPUT, REFERENCE
+from priorwatch.settings.flags import COSTS, INPUT, REFERENCE, SPAN
 from priorwatch.words import sources
 from priorwatch_connectors.files.staging import staged
 
@@ -60,13 +60,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         group = parser.add_argument_group(task)
         for name, (placeholder, text) in options.items():
             group.add_argument(_flag(name), metavar=placeholder, help=text)
-    add_options(parser, REFERENCE, COSTS, INPUT)
+    add_options(parser, REFERENCE, SPAN, COSTS, INPUT)
 
 
 def run(args: Namespace) -> int:
     """Evaluate the logs, and print a table or JSON."""
     options, flags = _options(args), vars(args)
-    stage = flags["input.score"] in _OWN_SCORES and not args.reference
+    stage = flags["input.score"] in _OWN_SCORES and not (args.reference or args.reference_until)
     if stage:
         # These columns come from replay: always probabilities, one for each of many classes.
         flags["input.class_prefix"] = flags["input.class_prefix"] or f"{flags['input.score']}_"
@@ -76,7 +76,8 @@ def run(args: Namespace) -> int:
         # The configured reference describes the raw scores, not these.
         unset = {"reference": None, "training_prior": None}
         models = {name: own.model_copy(update=unset) for name, own in config.models.items()}
-        config = config.model_copy(update={**unset, "models": models})
+        rows = {"reference_until": None, "since": config.since or config.reference_until}
+        config = config.model_copy(update={**unset, **rows, "models": models})
     elif flags["input.score"] == "corrected":
         raise InputError("--reference describes raw scores; leave it out with --score corrected")
     result = evaluate(args.logs, config, options)

@@ -8,6 +8,7 @@ from priorwatch.cli import options
 from priorwatch.cli.printing import say, table, warn
 from priorwatch.engine.reference.baseline import Baseline, dump_baselines
 from priorwatch.engine.shift.detectability import detectability
+from priorwatch.errors import InputError
 from priorwatch.report.markup import FILE, is_foreign
 from priorwatch.report.reference import (
     LOSSES,
@@ -32,11 +33,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", default="baseline.json", metavar="FILE", help="default: %(default)s"
     )
-    options.add_options(parser, flags.REFERENCE[1:], flags.COSTS, flags.MONITOR[:3], flags.INPUT)
+    options.add_options(
+        parser, flags.REFERENCE[1:], flags.SPAN, flags.COSTS, flags.MONITOR[:3], flags.INPUT
+    )
 
 
 def run(args: Namespace) -> int:
     config, logs, out = options.config_from(args), expand(args.logs), Path(args.out)
+    if not logs and (args.since or args.until or args.reference_until):
+        raise InputError("name the log whose rows are to be picked, as in: fit LOG --until TIME")
     # A configuration may well name, as its reference, the baseline that is being refitted.
     inputs = [*logs, args.config or ""] if logs else options.input_files(config, args)
     inputs += [model.reference or "" for model in config.models.values()]

@@ -5,7 +5,9 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from priorwatch.config import Config, load_config
-from priorwatch.settings.flags import TITLES, Flags
+from priorwatch.settings.flags import REFERENCE, SPAN, TITLES, Flags
+
+_TOP_LEVEL = {key for _, key, _, _ in (*REFERENCE, *SPAN)}
 
 
 def add_options(parser: ArgumentParser, *groups: Flags) -> None:
@@ -41,7 +43,7 @@ def config_from(args: Namespace) -> Config:
     """Load ``--config`` with every flag that was given laid over it."""
     overrides: dict[str, Any] = {}
     for key, value in vars(args).items():
-        if value is not None and ("." in key or key in ("reference", "training_prior")):
+        if value is not None and ("." in key or key in _TOP_LEVEL):
             *tables, name = key.split(".")
             table = overrides
             for part in tables:

@@ -38,6 +38,8 @@ def run(args: Namespace) -> int:
         raise InputError("give either --follow, or --brokers and --topic")
     if not (args.follow or (config.kafka.brokers and config.kafka.topic)):
         raise InputError("give --brokers and --topic, or --follow FILE and --out DIR")
+    if config.reference_until or config.since or config.until:
+        raise InputError("--reference-until, --since and --until pick rows of a finished log")
     configure_logs(args.log_level)
     with Services(config, load) as services, serving(services):
         catalog = services.catalog = load_and_warn(config)

@@ -1,7 +1,7 @@
 """Turns the configuration into a catalog: a baseline, costs and limits for each model."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import islice
 
@@ -12,11 +12,13 @@ from priorwatch.config import Config, ModelSettings
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.reference.baseline import Baseline, load_baselines
 from priorwatch.engine.reference.fitting import TrainingPrior, fit_baselines
-from priorwatch.engine.rows.events import Coded, Events
+from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import Source, named_columns, read_logs
+from priorwatch.runtime.reading.reference import joined, with_labels
+from priorwatch.runtime.reading.span import Span, reference_span
 from priorwatch.settings.costs import CostSettings
 
 
@@ -114,22 +116,40 @@ def read_baselines(
     fitted: Mapping[str, Baseline] | None = None,
 ) -> dict[str, Baseline]:
     """Every model's baseline, by key. ``files`` or ``fitted`` replace the top-level reference."""
+    span = reference_span(config) if files else None
     files = files or ([config.reference] if config.reference else [])
     baselines = dict(fitted or {})
     if not fitted and (files or config.training_prior):
-        baselines = _read(config, files, config.training_prior, log)
+        baselines = _read(config, files, config.training_prior, log, span)
     for name, own in config.models.items():
         if own.reference or own.training_prior:
-            found = _read(config, [own.reference] if own.reference else [], own.training_prior)
+            paths = [own.reference] if own.reference else []
+            found = _read(config, paths, own.training_prior, named=True)
             baselines |= _named(name, found)
         elif not any(name in (key, key.rpartition("@")[0]) for key in baselines):
             known = f" The reference has: {', '.join(islice(baselines, 20))}" if baselines else ""
             raise InputError(f"models.{name} needs a reference or a training_prior.{known}")
+    if not baselines and log is not None and log.label is not None and log.label.names:
+        raise InputError(
+            "there is no reference. The log has labels, so its first part can be one: say where "
+            "that ends with --reference-until TIME|ROWS. Or give --reference or --training-prior"
+        )
     if not baselines:
         raise InputError(
             "give --reference (a labelled log, or a baseline from fit) or --training-prior"
         )
     return baselines
+
+
+def own_baselines(config: Config, log: Source) -> dict[str, Baseline] | None:
+    """The baselines of a log's first part, if ``reference_until`` makes that the reference."""
+    if config.reference_until is None:
+        return None
+    events = read_reference(config, log, config.training_prior, reference_span(config))
+    try:
+        return fit_reference(config, events, config.training_prior)
+    except InputError as error:
+        raise InputError(f"the rows before --reference-until: {error}") from None
 
 
 def _named(name: str, found: Mapping[str, Baseline]) -> dict[str, Baseline]:
@@ -151,12 +171,14 @@ def _read(
     files: Sequence[str],
     prior: float | Mapping[str, float] | None,
     log: Events | None = None,
+    span: Span | None = None,
+    named: bool = False,
 ) -> dict[str, Baseline]:
     settings, stored = config.input, _stored(files)
     if not files:
         events = _columns_only(config, prior, log)
     elif stored is None:
-        events = read_reference(config, partial(read_logs, files), prior)
+        events = read_reference(config, partial(read_logs, files), prior, span, named)
     try:
         if stored is None:
             return fit_reference(config, events, prior)
@@ -171,13 +193,25 @@ def _read(
         raise InputError(f"{', '.join(files) or 'training_prior'}: {error}") from None
 
 
-def read_reference(config: Config, source: Source, prior: TrainingPrior | None) -> Events:
-    """A reference's rows, which need labels unless there is a training prior."""
-    needs = ["score", *named_columns(config.input, "model", "version", "segment")]
-    # The order of a reference's rows does not matter, so neither do its times.
-    decoder = Decoder(config.input.model_copy(update={"time": ""}), cost_fields(config))
-    chunks = source(decoder, needs if prior else [*needs, "label"])
-    return _joined(chunk.events for chunk in chunks)
+def read_reference(
+    config: Config,
+    source: Source,
+    prior: TrainingPrior | None,
+    span: Span | None = None,
+    named: bool = False,
+) -> Events:
+    """A reference's rows in their order, which need labels unless there is a training prior.
+
+    One that is ``named`` by a model's table need not say whose it is.
+    """
+    keys = ("segment",) if named else ("model", "version", "segment")
+    late = config.labels.file if span else None
+    needs = ["score", *named_columns(config.input, *keys)]
+    needs += ["id"] if late else [] if prior else ["label"]
+    decoder = Decoder(config.input, cost_fields(config), ids=bool(late), reference=True)
+    chunks = source(decoder, needs)
+    events = joined(chunk.events for chunk in (span.select(chunks) if span else chunks))
+    return with_labels(events, late, config.input) if late else events
 
 
 def fit_reference(
@@ -214,44 +248,3 @@ def _columns_only(config: Config, prior: object, log: Events | None) -> Events:
     ):
         return Events(score=np.empty(0))
     return Events(class_scores=np.empty((0, len(names))), class_names=names)
-
-
-def _joined(batches: Iterable[Events]) -> Events:
-    """One batch from many, which need not have the same columns."""
-    parts = list(batches)
-    starts = np.cumsum([0, *map(len, parts)]).tolist()
-    if not (rows := starts.pop()):
-        return parts[0] if parts else Events(score=np.empty(0))
-    spans = [(slice(at, at + len(part)), part) for at, part in zip(starts, parts, strict=True)]
-
-    def coded(columns: list[Coded | None]) -> Coded | None:
-        index: dict[str, int] = {}
-        codes = np.full(rows, -1)
-        for (span, _), column in zip(spans, columns, strict=True):
-            if column is not None:
-                codes[span] = column.lookup([index.setdefault(n, len(index)) for n in column.names])
-        return None if all(column is None for column in columns) else Coded(codes, list(index))
-
-    names = Coded.of([name for part in parts for name in part.class_names]).names
-    place = {name: index for index, name in enumerate(names)}
-    score, class_scores = np.full(rows, np.nan), np.full((rows, len(names)), np.nan, order="F")
-    for span, part in spans:
-        if part.score is not None:
-            score[span] = part.score
-        if part.class_scores is not None:
-            class_scores[span, [place[name] for name in part.class_names]] = part.class_scores
-    return Events(
-        score=score if any(part.score is not None for part in parts) else None,
-        class_scores=class_scores if names else None,
-        class_names=tuple(names),
-        model=coded([part.model for part in parts]),
-        version=coded([part.version for part in parts]),
-        segment=coded([part.segment for part in parts]),
-        label=coded([part.label for part in parts]),
-        fields={
-            name: values
-            for name in parts[0].fields
-            if not np.isnan(values := np.concatenate([part.fields[name] for part in parts])).all()
-        },
-        faults={span.start + row: why for span, part in spans for row, why in part.faults.items()},
-    )

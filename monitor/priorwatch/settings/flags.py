@@ -15,6 +15,16 @@ REFERENCE: Flags = (
         "with no labelled log: the share the model was trained on, or a=0.2,b=0.5,c=0.3",
     ),
 )
+SPAN: Flags = (
+    (
+        "--reference-until",
+        "reference_until",
+        "TIME|ROWS",
+        "the log's rows before this are the reference, and the rest the stream",
+    ),
+    ("--since", "since", "TIME|ROWS", "leave out the log's rows before this"),
+    ("--until", "until", "TIME|ROWS", "leave out the log's rows from this on"),
+)
 INPUT: Flags = (
     ("--score", "input.score", "COLUMN", "the positive class's score (default: score)"),
     ("--class-prefix", "input.class_prefix", "TEXT", "starts each class's score (default: p_)"),
@@ -64,10 +74,11 @@ KAFKA: Flags = (
 )
 TITLES = {
     REFERENCE: "reference",
+    SPAN: "which rows",
     INPUT: "columns and formats",
     COSTS: "costs",
     MONITOR: "sensitivity",
     LIMITS: "limits on action",
     LABELS: "late labels",
 }
-EVERYTHING = (REFERENCE, COSTS, LABELS, MONITOR, LIMITS, INPUT)
+EVERYTHING = (REFERENCE, SPAN, COSTS, LABELS, MONITOR, LIMITS, INPUT)

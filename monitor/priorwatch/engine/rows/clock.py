@@ -15,6 +15,15 @@ def moment(microseconds: int) -> datetime | None:
     return _EPOCH + timedelta(microseconds=int(microseconds))
 
 
+def spelt_time(microseconds: int) -> str:
+    """A time as messages give it, and as ``--since`` takes it.
+
+    >>> spelt_time(86_400_000_000)
+    '1970-01-02T00:00:00Z'
+    """
+    return (moment(microseconds) or _EPOCH).isoformat().replace("+00:00", "Z")
+
+
 class Point(NamedTuple):
     """A place in one model's stream."""
 

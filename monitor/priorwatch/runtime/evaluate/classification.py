@@ -1,7 +1,7 @@
 """Evaluates a classifier's scores: settles the classes and costs, then grades each batch."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 
@@ -11,7 +11,8 @@ from priorwatch import costs, metrics
 from priorwatch.arrays import Floats, Ints
 from priorwatch.config import Config
 from priorwatch.costs import CostMatrix
-from priorwatch.engine.catalog import Model
+from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.reference.fitting import infer_classes
 from priorwatch.engine.rows.classes import Classes
 from priorwatch.engine.rows.events import Events
@@ -31,11 +32,14 @@ Batch = tuple[Events, Ints]
 
 
 def evaluate_classifier(
-    chunks: Iterable[Chunk], config: Config, options: EvaluateOptions
+    chunks: Iterable[Chunk],
+    config: Config,
+    options: EvaluateOptions,
+    fitted: Mapping[str, Baseline] | None,
 ) -> Evaluation:
     """Figures from the labels, and with a reference also those that need none."""
     wanted = options.classification or ClassificationOptions()
-    referenced = bool(config.reference or config.training_prior) or any(
+    referenced = bool(fitted or config.reference or config.training_prior) or any(
         own.reference or own.training_prior for own in config.models.values()
     )
     needs = ["score", *named_columns(config.input, "model", "version", "segment")]
@@ -51,7 +55,7 @@ def evaluate_classifier(
 
     model = estimator = None
     if referenced:
-        model, estimator = _from_reference(config, key, first[0])
+        model, estimator = _from_reference(load_catalog(config, first[0], fitted), key)
         key, classes, scale = model.name, model.baseline.classes, model.baseline.scale
         warnings += model.baseline.warnings
     else:
@@ -102,8 +106,7 @@ def evaluate_classifier(
     return Evaluation("classification", facts, figures, grading.curves(), warnings)
 
 
-def _from_reference(config: Config, key: str, events: Events) -> tuple[Model, BatchEstimator]:
-    catalog = load_catalog(config, events)
+def _from_reference(catalog: Catalog, key: str) -> tuple[Model, BatchEstimator]:
     if key == DEFAULT_MODEL and len(catalog.models) == 1:
         [key] = catalog.models
     if (model := catalog.find(key)) is None:

@@ -9,14 +9,15 @@ from priorwatch.config import Config
 from priorwatch.metrics import Extremes, Relevance, UtilitySurface
 from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
 from priorwatch.runtime.reading.columns import Decoder
-from priorwatch.runtime.reading.logfile import Chunk, decode_rows, read_logs
+from priorwatch.runtime.reading.logfile import Chunk, Source, decode_rows, read_logs
+from priorwatch.runtime.reading.span import reference_span
 from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
 
 _ROWS_AT_ONCE = 2**17
 
 
 def evaluate_forecasts(
-    chunks: Iterable[Chunk], config: Config, options: EvaluateOptions
+    chunks: Iterable[Chunk], config: Config, options: EvaluateOptions, log: Source
 ) -> Evaluation:
     """The box plot is the reference's if there is one, so that logs can be compared."""
     wanted = options.regression or RegressionOptions()
@@ -27,9 +28,12 @@ def evaluate_forecasts(
         relevance = Relevance(wanted.control_points)
     else:
         usual = y
-        if config.reference:
-            decoder = Decoder(config.input.model_copy(update={"time": ""}), [wanted.y_true])
-            reference = read_logs([config.reference], decoder, needs=())
+        if config.reference or config.reference_until:
+            decoder = Decoder(config.input, [wanted.y_true], reference=True)
+            if config.reference:
+                reference = read_logs([config.reference], decoder, needs=())
+            else:
+                reference = reference_span(config).select(log(decoder, ()))
             [usual] = _read(reference, Selection(None), (wanted.y_true,))
         relevance = Relevance.from_boxplot(usual, wanted.tails, wanted.whisker)
 

@@ -1,7 +1,8 @@
 """Runs the monitor over finished logs."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -15,16 +16,19 @@ from priorwatch.config import Config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Policy, Status, Update
+from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.errors import InputError
 from priorwatch.report import trace
-from priorwatch.runtime.loading import cost_fields, load_catalog, mismatches
+from priorwatch.runtime.loading import cost_fields, load_catalog, mismatches, own_baselines
 from priorwatch.runtime.offline import results
 from priorwatch.runtime.offline.backtest import Backtest
 from priorwatch.runtime.outputs import TimelineTable, encode_lines
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import Chunk, read_logs
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
+from priorwatch.runtime.reading.span import stream_span
+from priorwatch_connectors.files.sources import copy_pipes
 from priorwatch_connectors.files.tables import TableWriter
 
 FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
@@ -50,7 +54,7 @@ def open_logs(
     decoder = Decoder(config.input, cost_fields(config), ids=bool(config.labels.file))
     stride = _stride(config) if config.labels.file else None
     chunks = read_logs(logs, decoder, needed_columns(config), copies, stride)
-    return _without_ids_for_names(chunks, config)
+    return _without_ids_for_names(stream_span(config).select(chunks, stride), config)
 
 
 def _without_ids_for_names(chunks: Iterator[Chunk], config: Config) -> Iterator[Chunk]:
@@ -69,10 +73,13 @@ def _without_ids_for_names(chunks: Iterator[Chunk], config: Config) -> Iterator[
         yield chunk
 
 
-def prepare(chunks: Iterator[Chunk], config: Config) -> tuple[Catalog, Iterator[Chunk]]:
+def prepare(
+    chunks: Iterator[Chunk], config: Config, fitted: Mapping[str, Baseline] | None = None
+) -> tuple[Catalog, Iterator[Chunk]]:
     """Load the catalog once the log has shown its columns, and give the log back whole."""
     first = list(islice(chunks, 1))
-    return load_catalog(config, first[0].events if first else None), chain(iter(first), chunks)
+    catalog = load_catalog(config, first[0].events if first else None, fitted)
+    return catalog, chain(iter(first), chunks)
 
 
 class _Journal:
@@ -126,7 +133,9 @@ def replay(
     send: Callable[[Sequence[Alert]], None] | None = None,
 ) -> Replayed:
     """Write a replay's files in ``folder``. ``send`` gets each alert."""
-    catalog, chunks = prepare(open_logs(logs, config), config)
+    copies = copy_pipes(logs, folder) if config.reference_until is not None else {}
+    fitted = own_baselines(config, partial(read_logs, logs, copies=copies))
+    catalog, chunks = prepare(open_logs(logs, config, copies), config, fitted)
     engine, send = Engine(catalog), send or (lambda alerts: None)
     if config.labels.file:
         chunks = _with_labels(chunks, config.labels.file, engine, config)

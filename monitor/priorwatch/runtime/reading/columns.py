@@ -43,19 +43,31 @@ class Decoder:
     """Reads the fields that the engine needs. It refuses rows, never a batch.
 
     ``fields`` are the numeric fields that costs depend on. ``ids`` are read only if asked for.
+    A ``reference`` can do without its times, so none is refused.
     """
 
     def __init__(
-        self, settings: InputSettings, fields: Iterable[str] = (), *, ids: bool = False
+        self,
+        settings: InputSettings,
+        fields: Iterable[str] = (),
+        *,
+        ids: bool = False,
+        reference: bool = False,
     ) -> None:
         self.settings = settings
         self.fields = tuple(fields)
         self.ids = ids
+        self.reference = reference
         names = [settings.score, settings.time, settings.label, settings.model, settings.version]
         names += [settings.segment, settings.id if ids else "", *self.fields]
         self._wanted = {_loose(name) for name in names if name}
         self.paths = {name for name in (*names, settings.class_prefix) if "." in name}
         """The dotted paths to look up inside nested values."""
+
+    def changed(self, **settings: object) -> "Decoder":
+        """The same decoder with other values for some settings."""
+        new = self.settings.model_copy(update=settings)
+        return Decoder(new, self.fields, ids=self.ids, reference=self.reference)
 
     def uses(self, name: str) -> bool:
         """Whether a column of this name would be read."""
@@ -110,7 +122,8 @@ class Decoder:
             class_scores = np.stack([self._scores(columns[name]) for name in classes.values()]).T
         if (column := get(settings.time)) is not None:
             times = as_times(column, settings)
-            _refuse(faults, settings.time, column, times == NO_TIME, time_advice)
+            if not self.reference:
+                _refuse(faults, settings.time, column, times == NO_TIME, time_advice)
         ids = get(settings.id) if self.ids else None
         return Events(
             score=score,

@@ -50,8 +50,9 @@ def read_logs(
     No chunk straddles a multiple of ``stride`` rows.
     """
     settings = decoder.settings
+    essential = decoder.changed(time="") if decoder.reference else decoder
     how = Reading(
-        lambda name: decoder.uses(name) or name == settings.id != "",
+        lambda name: essential.uses(name) or name == settings.id != "",
         decoder.paths,
         settings.format,
         settings.delimiter,
@@ -107,15 +108,21 @@ def fit_decoder(decoder: Decoder, rows: Rows, needs: Collection[str] = ("score",
                 raise InputError(_missing(key, name, settings.class_prefix, list(columns)))
     if score and score != settings.score and (rival := find(score, set(columns) - {score})):
         raise InputError(f"both {score!r} and {rival!r} could be the score; name one with --score")
+    settled: dict[str, object] = {}
     if settings.decimal is None:
         amounts = [columns[found] for name in decoder.fields if (found := find(name, columns))]
         # 1,234 is no evidence in an amount, where the comma may group thousands.
         commas = any(_mostly(columns[name], ",") for name in ([score] if score else scores[:2]))
         commas |= any(_mostly(column, r",(\d\d?|\d{4,})\D*$") for column in amounts)
-        settings = settings.model_copy(update={"decimal": "," if commas else "."})
+        settled["decimal"] = "," if commas else "."
     if time := find(settings.time, columns):
-        settings = settings.model_copy(update={"date_order": date_order(columns[time], settings)})
-    return Decoder(settings, decoder.fields, ids=decoder.ids)
+        try:
+            settled["date_order"] = date_order(columns[time], settings.model_copy(update=settled))
+        except InputError:
+            if not decoder.reference:
+                raise
+            settled["time"] = ""
+    return decoder.changed(**settled)
 
 
 def _mostly(column: pa.Array, pattern: str) -> bool:
