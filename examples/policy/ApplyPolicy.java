@@ -17,7 +17,7 @@ public class ApplyPolicy {
     static Outcome apply(JsonNode policy, double[] scores, JsonNode fields) {
         JsonNode rule = policy.get("rule"), classes = rule.path("classes");
         if (rule.path("format").asInt() != 1) throw new IllegalStateException("unknown rule format");
-        double[] raw = probabilities(scores, classes.size(), rule.get("scale").asText());
+        double[] raw = probabilities(scores, classes.size(), rule);
         double[] calibrated = calibrate(raw, rule.get("calibration"));
         double[] corrected = normalise(each(raw.length, k ->
                 Math.pow(calibrated[k], policy.get("power").asDouble())
@@ -27,12 +27,14 @@ public class ApplyPolicy {
         return new Outcome(calibrated, corrected, rule.get("actions").get(action));
     }
 
-    static double[] probabilities(double[] scores, int classes, String scale) {
+    static double[] probabilities(double[] scores, int classes, JsonNode rule) {
+        String scale = rule.get("scale").asText();
         boolean logits = scale.equals("logit");
         double high = logits ? 1e6 : scale.equals("percent") ? 100 : 1, low = logits ? -high : 0;
         require(scores.length == (classes == 2 ? 1 : classes), "the wrong number of scores");
         for (double s : scores) require(s >= low - 1e-6 * high && s <= high + 1e-6 * high, "out of range");
-        if (logits) return softmax(classes == 2 ? new double[] {0, scores[0]} : scores);
+        double[] z = each(scores.length, k -> (scores[k] - rule.get("centre").asDouble()) / rule.get("unit").asDouble());
+        if (logits) return softmax(classes == 2 ? new double[] {0, z[0]} : z);
         double p = Math.min(Math.max(scores[0] / high, 0), 1);
         if (classes == 2) return new double[] {1 - p, p};
         double miss = Math.abs(Arrays.stream(scores).sum() / high - 1);

@@ -16,6 +16,7 @@ from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.portable import portable
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
 from priorwatch.engine.rows.events import Coded, Events
+from priorwatch.engine.rows.margins import Standard
 from priorwatch.engine.scorer import PolicyBook, score
 from priorwatch.stats.calibration import Calibration, Link
 from tests.support.library import THREE, log
@@ -91,6 +92,9 @@ def published():
                 calibration=calibration,
                 profiles=profiles,
                 fingerprint="example",
+                standard=Standard(8.0, 250.0)
+                if (scale, method) == ("logit", "beta")
+                else Standard(),
             )
             kind, costs = list(_costs(baseline.classes.names).items())[turn % 4]
             model = Model("default", baseline, costs)

@@ -75,7 +75,8 @@ class _Route:
         raw, refused = probabilities(events, _FIRST, baseline.classes, baseline.scale)
         if refused:
             raise InputError(refused[0])
-        calibrated, values = baseline.calibrate(raw, self._segment), self._fields(fields)
+        calibrated = baseline.calibrate(baseline.standardised(raw, events, _FIRST), self._segment)
+        values = self._fields(fields)
         part = Calibrated(
             self.model, _FIRST, raw, calibrated, self._segment, _FIRST, values, _FIRST, calibrated
         )

@@ -19,9 +19,11 @@ def scalar_rule(baseline: Baseline, policy: Policy) -> Callable[[float], tuple[f
     weights = [policy.weights[name] for name in baseline.classes.names]
     lean, shift = tilt[1] / tilt[0], weights[1] / weights[0]
     logits, whole = baseline.scale == "logit", 100 if baseline.scale == "percent" else 1
+    centre, unit = baseline.standard
 
     def correct(score: float) -> tuple[float, float]:
         if logits:
+            score = (score - centre) / unit
             less = exp(-abs(score))
             low, high = less / (1 + less), 1 / (1 + less)
             logit = calibrate(high, low) if score > 0 else calibrate(low, high)

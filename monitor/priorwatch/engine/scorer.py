@@ -176,7 +176,7 @@ def _prepare_model(
     if events.label is not None:
         labels = baseline.classes.bind(events.label._replace(codes=events.label.codes[chosen]))
     fields = {name: events.fields[name][chosen] for name in model.fields if name in events.fields}
-    calibrated = baseline.calibration(raw)
+    calibrated = baseline.calibration(baseline.standardised(raw, events, rows))
     if len(rows):
         own = baseline.tilted(calibrated, segments)
         batch.parts.append(

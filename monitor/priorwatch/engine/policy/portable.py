@@ -44,6 +44,8 @@ def _rule(model: Model, segment_name: str | None) -> dict[str, Any]:
         "format": RULE_FORMAT,
         "classes": list(baseline.classes.names),
         "scale": baseline.scale,
+        "centre": baseline.standard.centre,
+        "unit": baseline.standard.unit,
         "calibration": {
             "method": calibration.link.method,
             "floor": float(calibration.link.floor),

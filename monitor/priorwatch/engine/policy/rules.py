@@ -9,7 +9,7 @@ import numpy as np
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.records import Policy
-from priorwatch.engine.rows.probabilities import RANGES, binary_probabilities
+from priorwatch.engine.rows.probabilities import RANGES
 from priorwatch.stats.correction import reweight
 
 _WAYS = 32
@@ -168,7 +168,7 @@ def _raw_thresholds(model: Model, table: RuleTable, segments: Ints) -> Floats:
     while (low + 1 < high).any():
         step = np.maximum(high // _WAYS - low // _WAYS - 1, 1)
         probes = np.minimum(low[:, None] + step[:, None] * np.arange(1, _WAYS), high[:, None] - 1)
-        raw = binary_probabilities(value(probes.ravel()), baseline.scale)
+        raw = baseline.standardised_scores(value(probes.ravel()))
         corrected = table.correct(baseline.calibrate(raw, segments[index]), index)
         flagged = (corrected[:, 1] >= table.threshold[index]).reshape(probes.shape)
         first = np.where(flagged.any(axis=1), flagged.argmax(axis=1), _WAYS - 1)

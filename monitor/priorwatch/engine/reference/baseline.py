@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.rows.classes import Classes
-from priorwatch.engine.rows.events import Scale
+from priorwatch.engine.rows.events import Events, Scale
+from priorwatch.engine.rows.margins import AS_GIVEN, Standard, margins_of
+from priorwatch.engine.rows.probabilities import binary_probabilities
 from priorwatch.engine.stored.codec import build, pack, read
 from priorwatch.errors import InputError
 from priorwatch.settings.monitor import MonitorSettings
@@ -63,6 +65,8 @@ class Baseline:
     warnings: list[str]
     fingerprint: str
     """A digest of the reference, so that a refit on another machine is the same baseline."""
+    standard: Standard = AS_GIVEN
+    """How logits are rescaled before they are calibrated."""
 
     def __post_init__(self) -> None:
         # The kernels do not check their indices, so an edited file must stop here.
@@ -116,8 +120,20 @@ class Baseline:
         """Key ``(K,)`` values by class name."""
         return dict(zip(self.classes.names, shares.tolist(), strict=True))
 
+    def standardised(self, raw: Floats, events: Events, rows: Ints) -> Floats:
+        """What the calibration takes for accepted rows, whose own probabilities are ``raw``."""
+        if self.standard == AS_GIVEN:
+            return raw
+        return self.standard.probabilities(margins_of(events, rows, self.classes))
+
+    def standardised_scores(self, scores: Floats) -> Floats:
+        """The same, from ``(n,)`` scores of the positive class on the model's own scale."""
+        if self.standard == AS_GIVEN:
+            return binary_probabilities(scores, self.scale)
+        return self.standard.probabilities(scores)
+
     def calibrate(self, raw: Floats, segments: Ints) -> Floats:
-        """Apply the frozen map to ``(n, K)`` probabilities, each row by its segment."""
+        """Apply the frozen map to ``(n, K)`` standardised rows, each by its segment."""
         return self.tilted(self.calibration(raw), segments)
 
     def tilted(self, calibrated: Floats, segments: NDArray[np.integer]) -> Floats:

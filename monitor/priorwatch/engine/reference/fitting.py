@@ -14,6 +14,7 @@ from priorwatch.engine.reference.quality import describe, refuse_backwards, thin
 from priorwatch.engine.rows.classes import Classes
 from priorwatch.engine.rows.events import Coded, Events, Scale
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, rows_by_model
+from priorwatch.engine.rows.margins import AS_GIVEN, Standard, fit_standard, margins_of
 from priorwatch.engine.rows.probabilities import probabilities
 from priorwatch.errors import InputError
 from priorwatch.stats.calibration import Calibration, Link
@@ -82,10 +83,11 @@ def _fit(
     segment_names, segments = _segments(events.segment, rows)
     tilt = np.ones((len(segment_names) + 1, len(classes)))
     trained = None if labels is not None else _stated_prior(stated, classes)
+    standard, standardised = AS_GIVEN, raw
     if labels is not None:
-        refuse_backwards(raw, labels, classes)
         warnings += thin_classes(labels, classes)
-        calibration = fit_calibration(raw, labels)
+        margins = margins_of(events, rows, classes) if scale == "logit" else None
+        standard, standardised, calibration = _calibrated(raw, margins, labels, classes)
     else:
         calibration = _trusting(raw, _stated_prior(stated, classes))
         warnings.append(
@@ -94,7 +96,7 @@ def _fit(
             "model will be misread"
         )
 
-    calibrated = calibration(raw)
+    calibrated = calibration(standardised)
     if segment_names and labels is not None:
         tilt = segment_tilts(calibrated, labels, segments, len(tilt))
     fields = {name: values[rows] for name, values in events.fields.items()}
@@ -116,7 +118,7 @@ def _fit(
         )
 
     digest = hashlib.sha256(repr((classes.names, scale, segment_names)).encode())
-    for array in (raw.T, segments, labels if trained is None else trained):
+    for array in (standardised.T, segments, labels if trained is None else trained):
         digest.update(np.ascontiguousarray(array, np.float32).data)
     return Baseline(
         classes=classes,
@@ -133,7 +135,26 @@ def _fit(
         quality=describe(raw, calibrated, labels, calibration),
         warnings=warnings,
         fingerprint=digest.hexdigest()[:16],
+        standard=standard,
     )
+
+
+def _calibrated(
+    raw: Floats, margins: Floats | None, labels: Ints, classes: Classes
+) -> tuple[Standard, Floats, Calibration]:
+    """Margins are standardised if most round to certainty, or if that clearly lowers log loss."""
+    standard = AS_GIVEN if margins is None else fit_standard(margins, labels)
+    if margins is None or standard.is_mild:
+        refuse_backwards(raw, labels, classes)
+        return AS_GIVEN, raw, fit_calibration(raw, labels)
+    scaled = standard.probabilities(margins)
+    refuse_backwards(scaled, labels, classes)
+    plain, better = fit_calibration(raw, labels), fit_calibration(scaled, labels)
+    truth = np.arange(len(labels)), labels
+    gain = np.log((better(scaled)[truth] + 1e-300) / (plain(raw)[truth] + 1e-300))
+    if gain.sum() > 2 * np.sqrt(gain @ gain) or np.mean(raw.max(axis=1) == 1) > 0.5:
+        return standard, scaled, better
+    return AS_GIVEN, raw, plain
 
 
 def _without(rows: Ints, faults: Mapping[int, str]) -> Ints:

@@ -24,7 +24,8 @@ DTYPES = {
 RECORDS = {
     # A baseline.
     "Baseline": """classes scale calibration tolerance rows segments profiles cells r2:float[K,g]
-        too_weak sample quality warnings fingerprint""",
+        too_weak sample quality warnings fingerprint standard""",
+    "Standard": "centre unit",
     "Classes": "names values per_class",
     "Calibration": "link slopes:float[f] bias:float[K]",
     "Link": "method floor knots:float[2,n]",
@@ -87,6 +88,7 @@ RULES: dict[str, Callable[[Any, dict[str, int]], bool]] = {
         len(baseline.cells) <= 256
         and len(baseline.cells.edges) == (1 if size["K"] == 2 else min(size["K"], 10))
     ),
+    "Standard": lambda standard, _: standard.unit > 0,
     "Calibration": lambda fit, size: size["f"] == 1 + (fit.link.method == "beta"),
     "PolicyLedger": lambda ledger, _: all(s == d.segment for s, d in enumerate(ledger.current)),
     "ModelState": lambda state, size: (

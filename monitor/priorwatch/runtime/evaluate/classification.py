@@ -17,6 +17,7 @@ from priorwatch.engine.reference.fitting import infer_classes
 from priorwatch.engine.rows.classes import Classes
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL
+from priorwatch.engine.rows.margins import margins_of
 from priorwatch.engine.rows.probabilities import probabilities
 from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.errors import InputError
@@ -64,7 +65,7 @@ def evaluate_classifier(
     _check(wanted, matrices)
     fields = list(dict.fromkeys(name for each in matrices.values() for name in each.fields))
 
-    grading = Grading(matrices[None], wanted.threshold, scale == "logit")
+    grading = Grading(matrices[None], wanted.threshold)
     strangers = Counter[str]()
     for events, rows in batches:
         if len(selection.models) > 1 and (referenced or config.models):
@@ -80,7 +81,8 @@ def evaluate_classifier(
         labels = _labels(events, rows, classes, strangers)
         for matrix, own in _by_costs(events, rows, matrices):
             values = {name: events.fields[name][rows[own]] for name in matrix.fields}
-            grading.add(matrix, posterior[own], labels[own], values)
+            margins = margins_of(events, rows[own], classes) if scale == "logit" else None
+            grading.add(matrix, posterior[own], labels[own], values, margins)
         if estimator:
             estimator.add(events)
 

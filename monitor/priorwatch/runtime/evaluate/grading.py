@@ -8,6 +8,7 @@ import numpy as np
 from priorwatch import metrics
 from priorwatch.arrays import Floats, Ints
 from priorwatch.costs import CostMatrix, ThresholdSearch, rebalancing_factor
+from priorwatch.engine.rows.margins import log_odds
 from priorwatch.metrics import Confusion, Curve, Figures, ProbabilityLoss, Ranking
 from priorwatch.metrics.confusion import NO_ROWS, per_class
 from priorwatch.metrics.figures import ratio, weighted_mean
@@ -19,9 +20,8 @@ MOST_RANKED = 20
 class Grading:
     """Decides by ``costs``, or at ``threshold`` if one is given, and grades the decisions."""
 
-    def __init__(self, costs: CostMatrix, threshold: float | None, from_logits: bool) -> None:
+    def __init__(self, costs: CostMatrix, threshold: float | None) -> None:
         self._costs, self._threshold = costs, threshold
-        self._by_odds = from_logits and len(costs.classes) == 2
         classes = len(costs.classes)
         self.confusion = Confusion(classes, len(costs.actions))
         self._decided, self._paid = np.zeros(len(costs.actions)), 0.0
@@ -36,7 +36,12 @@ class Grading:
         return int(self._decided.sum())
 
     def add(
-        self, costs: CostMatrix, posterior: Floats, labels: Ints, fields: Mapping[str, Floats]
+        self,
+        costs: CostMatrix,
+        posterior: Floats,
+        labels: Ints,
+        fields: Mapping[str, Floats],
+        margins: Floats | None,
     ) -> None:
         """Take rows that share ``costs``: the model's, or a segment's. A missing label is -1."""
         if self._threshold is None:
@@ -51,9 +56,9 @@ class Grading:
         self._paid += float(costs.realised(decisions, labels, fields).sum())
         self._loss.add(labels, posterior)
         for index, ranking in self._rankings.items():
-            # Large logits all round to a probability of 1, but their odds still differ.
-            against = np.maximum(posterior[:, 0], 1e-300) if self._by_odds else 1
-            ranking.add(labels == index, posterior[:, index] / against)
+            # Large logits all round to a probability of 1, so they are ranked as they came.
+            scores = posterior[:, index] if margins is None else log_odds(margins, index)[known]
+            ranking.add(labels == index, scores)
         if self._search:
             self._search.merge(ThresholdSearch(costs).add(labels, posterior[:, 1], fields))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
+from priorwatch.engine.rows.margins import AS_GIVEN
 from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.metrics import Figures
 from priorwatch.stats.correction import logit, two_columns
@@ -49,7 +50,10 @@ def label_free(estimator: BatchEstimator, model: Model, threshold: float | None)
     add("expected", np.log(estimator.book.table(model).weights[0]).tolist())
     # Each segment has a calibration of its own, so one raw threshold is no single cut there.
     if threshold is not None and model.costs.threshold is not None and not baseline.segments:
-        below, above = np.log(baseline.calibration(two_columns([threshold]))[0])
+        raw = two_columns([threshold])
+        if baseline.standard != AS_GIVEN:
+            raw = baseline.standard.probabilities(logit(raw[:, 1]))
+        below, above = np.log(baseline.calibration(raw)[0])
         cut = above - below - 1e-9
         add("at_threshold", [cut, float(logit(np.array(model.costs.threshold)))])
     return figures
