@@ -1,13 +1,17 @@
 """Turns decoded JSON objects into columns without changing any value."""
 
+import base64
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import pyarrow as pa
 
 from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.files.rows import Fault
+from priorwatch_connectors.files.text import fault
 
 MAX_FIELDS = 10_000
 TOO_MANY_FIELDS = f"the events have more than {MAX_FIELDS:,} different fields"
@@ -68,8 +72,9 @@ def nested_columns(
     for path in paths:
         *parents, start = path.split(".")
         level = records
-        for key in parents:
-            level = [_members(record.get(key)) for record in level]
+        for depth, key in enumerate(parents, 1):
+            last = depth == len(parents)
+            level = [_members(record.get(key), last) for record in level]
         stem = path.removesuffix(start)
         keys = dict.fromkeys(chain.from_iterable(level))
         wanted = {key for key in keys if key.startswith(start) and keep(stem + key)}
@@ -79,7 +84,84 @@ def nested_columns(
     return columns
 
 
-def _members(value: object) -> Mapping[str, Any]:
-    if isinstance(value, list):
+def opened(value: Any) -> Any:
+    """The object or list that some text holds as JSON, plain or in base64; else the value itself.
+
+    >>> opened('{"a": 1}'), opened("WzFd"), opened("Wales")
+    ({'a': 1}, [1], 'Wales')
+    """
+    if isinstance(value, str) and (start := value.lstrip()[:1]) and start in "{[eW":
+        with suppress(ValueError, RecursionError):
+            inner = msgspec.json.decode(
+                value if start in "{[" else base64.b64decode(value, validate=True)
+            )
+            return inner if isinstance(inner, dict | list) else value
+    return value
+
+
+def is_ranking(value: object) -> bool:
+    """Whether this is a list of classes with their scores, as Hugging Face gives them."""
+    return (
+        isinstance(value, list)
+        and len(value) > 0
+        and all(
+            isinstance(each, dict)
+            and each.keys() == {"label", "score"}
+            and isinstance(each["label"], str)
+            for each in value
+        )
+    )
+
+
+def by_label(ranking: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each class's score. ``LABEL_1`` is what a model that has no names calls class 1.
+
+    >>> by_label([{"label": "LABEL_1", "score": 0.75}, {"label": "LABEL_A", "score": 0.25}])
+    {'1': 0.75, 'LABEL_A': 0.25}
+    """
+    return {
+        rest if (rest := each["label"].removeprefix("LABEL_")).isdecimal() else each["label"]: each[
+            "score"
+        ]
+        for each in ranking
+    }
+
+
+class Unpacking(Protocol):
+    """Finds the events in JSON values that may hold several."""
+
+    def concerns(self, records: Sequence[dict[str, Any]]) -> bool:
+        """If false, each of these objects is one event."""
+
+    def __call__(self, value: Any) -> list[dict[str, Any] | Fault] | None:
+        """A value's events; None if it is one itself. ``ValueError`` refuses it whole."""
+
+
+def unpacked(
+    values: Sequence[Any], refused: Mapping[int, Fault], unpack: Unpacking
+) -> tuple[list[dict[str, Any]], list[int], dict[int, Fault]]:
+    """The events of some values, the value that each came from, and the faults among them."""
+    records: list[dict[str, Any]] = []
+    origins: list[int] = []
+    faults = {}
+    for index, value in enumerate(values):
+        try:
+            events = [refused[index]] if index in refused else unpack(value) or [value]
+        except (ValueError, RecursionError) as error:
+            events = [fault(_text(value) or "", str(error))]
+        for event in events:
+            if isinstance(event, Fault):
+                faults[len(records)] = event
+            records.append({} if isinstance(event, Fault) else event)
+        origins += [index] * len(events)
+    return records, origins, faults
+
+
+def _members(value: Any, by_labels: bool) -> Mapping[str, Any]:
+    if isinstance(value, dict):
+        return value
+    if isinstance(value := opened(value), list):
+        if by_labels and is_ranking(value):
+            return by_label(value)
         return {str(index): item for index, item in enumerate(value[: MAX_FIELDS // 2])}
     return value if isinstance(value, dict) else {}

@@ -20,10 +20,12 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from priorwatch_connectors.errors import ConnectorError
+from priorwatch_connectors.files.records import Unpacking
 from priorwatch_connectors.files.rows import Rows
 from priorwatch_connectors.files.text import read_block
 
 STDIN = "-"
+OPENS_JSON = re.compile(r"[\s\[]*\{|\s*\[[\d\[\]eE+., -]*\]\s*(\n|$)")
 _LOG_NAME = re.compile(r"[^._].*\.(csv|tsv|jsonl|ndjson|json|parquet|parq|pq)(\.gz)?", re.I)
 _PARTITION = re.compile(r"([^._=][^=]*)=(.*)|\d[\d_T:-]*")
 """A folder that holds part of a log: ``region=eu``, ``2024`` or ``2024-03-05``."""
@@ -43,6 +45,10 @@ class Reading:
     format: str | None = None
     delimiter: str | None = None
     encoding: str = "utf-8-sig"
+    unpack: Unpacking | None = None
+    """Finds the events in a line of JSON."""
+    unpack_cells: Callable[[Rows], Rows] = lambda rows: rows
+    """Does the same for the rows of a table."""
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
@@ -153,7 +159,8 @@ def _read(path: str, how: Reading, stack: ExitStack) -> Iterator[tuple[Rows, flo
             copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(stream, copy)
             stream = copy
-        yield from read_parquet(stream, how.paths, how.is_wanted)
+        for rows, share in read_parquet(stream, how.paths, how.is_wanted):
+            yield how.unpack_cells(rows), share
         return
     if _OTHER_FORMATS.match(magic):
         raise ConnectorError(
@@ -173,11 +180,13 @@ def _read_text(text: io.TextIOWrapper, how: Reading) -> Iterator[Rows]:
     if block[:200].count("\0") > 20:
         raise ConnectorError("this is not UTF-8 text; if it is UTF-16, set --encoding utf-16")
     # A log that was cut by size may start in the middle of a line, so look at the next as well.
-    looks_like_json = re.match(r'\s*(\[\s*)?\{|(.*\n){1,5}?\s*\{\s*".*\}\s*(\n|$)', block)
+    looks_like_json = OPENS_JSON.match(block) or re.match(
+        r'(.*\n){1,5}?\s*\{\s*".*\}\s*(\n|$)', block
+    )
     if how.format == "jsonl" or (how.format is None and looks_like_json):
         from priorwatch_connectors.files.jsonlines import read_jsonl
 
-        return read_jsonl(block, text, how.paths)
+        return read_jsonl(block, text, how.paths, how.unpack)
     from priorwatch_connectors.files.delimited import read_csv
 
-    return read_csv(block, text, how.is_wanted, how.delimiter)
+    return map(how.unpack_cells, read_csv(block, text, how.is_wanted, how.delimiter))

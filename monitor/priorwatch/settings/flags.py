@@ -28,6 +28,9 @@ SPAN: Flags = (
 INPUT: Flags = (
     ("--score", "input.score", "COLUMN", "the positive class's score (default: score)"),
     ("--class-prefix", "input.class_prefix", "TEXT", "starts each class's score (default: p_)"),
+    ("--predicted", "input.predicted", "COLUMN", "the score is that of the class in this column"),
+    ("--layout", "input.layout", "SERVER", "kserve, mlflow, sagemaker or huggingface"),
+    ("--predictions", "input.predictions", "PATH", "the list of events in each line or message"),
     ("--label", "input.label", "COLUMN", "the true class (default: label)"),
     ("--time", "input.time", "COLUMN", "the event time (default: ts)"),
     ("--id", "input.id", "COLUMN", "what late labels are joined by (default: id)"),

@@ -63,6 +63,12 @@ class InputSettings(Section):
     model: str = "model"
     version: str = ""
     segment: str = ""
+    predicted: str = ""
+    """Set where the score is the probability of the class in this column."""
+    layout: Literal["kserve", "mlflow", "sagemaker", "huggingface"] | None = None
+    """The server whose responses the log holds. Unset: each is recognised by its shape."""
+    predictions: str | None = None
+    """The dotted path of a list of events, in a shape that is not recognised."""
 
     scale: Literal["probability", "logit", "percent"] = "probability"
     positive: ClassName | None = None

@@ -8,8 +8,12 @@ from priorwatch.config import load_config
 from priorwatch.engine.scorer import PolicyBook, score
 from priorwatch.runtime.loading import load_catalog
 from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.messages import Annotators, parse_messages
+from priorwatch.settings.input import InputSettings
 from tests.support.deployment import write_baseline
+
+UNPACK = Unpacker(Decoder(InputSettings()))
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +23,7 @@ def correct(tmp_path_factory):
     catalog = load_catalog(config)
 
     def run(*values):
-        parsed = parse_messages(values, None, {})
+        parsed = parse_messages(values, UNPACK, {})
         events = Decoder(config.input).decode_records(parsed.records, parsed.faults)
         parts = score(events, catalog, PolicyBook(catalog)).parts
         annotator = Annotators(catalog)
@@ -52,7 +56,7 @@ def test_nan_and_a_byte_order_mark_go_out_as_sound_json(correct):
 
 
 def test_an_array_is_many_events_and_a_bad_item_is_only_itself():
-    parsed = parse_messages([None, b' [{"score":0.1}, 7, {"score":0.2}]', b"[]", b"3"], None, {})
+    parsed = parse_messages([None, b' [{"score":0.1}, 7, {"score":0.2}]', b"[]", b"3"], UNPACK, {})
     assert parsed.origins == [1, 1, 1, 2, 3]
     assert sorted(parsed.faults) == [1, 3, 4]
     assert parsed.records[2] == {"score": 0.2}
@@ -60,6 +64,6 @@ def test_an_array_is_many_events_and_a_bad_item_is_only_itself():
 
 def test_shared_fields_cannot_multiply_without_bound():
     message = json.dumps({"blob": "x" * 500_000, "items": [{"score": 0.5}] * 10_000}).encode()
-    parsed = parse_messages([message], "items", {})
+    parsed = parse_messages([message], Unpacker(UNPACK.decoder, "items"), {})
     assert len(parsed.bodies) == 1
     assert "shared fields" in parsed.faults[0]

@@ -15,6 +15,12 @@ def refuse_backwards(raw: Floats, labels: Ints, classes: Classes) -> None:
     """Raise if scores clearly favour the wrong classes, or never vary."""
     if not np.ptp(raw, axis=0).any():
         raise InputError("every reference score is the same; is this the wrong column?")
+    if len(classes) == 2 and len(raw) >= 100 and raw[:, 1].min() >= 0.5:
+        confident = (
+            "they may be the predicted class's own, so name its column with --predicted; or "
+        )
+    else:
+        confident = ""
     # Each row's own class should score higher than it does on the average row.
     rows = slice(None, None, max(1, raw.size // 2_000_000))
     scores, own = raw[rows], labels[rows]
@@ -25,7 +31,7 @@ def refuse_backwards(raw: Floats, labels: Ints, classes: Classes) -> None:
             if len(classes) == 2
             else "the score columns may be named after the wrong classes"
         )
-        raise InputError(f"the reference's scores rank backwards: {cause}")
+        raise InputError(f"the reference's scores rank backwards: {confident}{cause}")
 
 
 def thin_classes(labels: Ints, classes: Classes) -> list[str]:

@@ -112,7 +112,13 @@ class Classes:
         loose = list(map(_side if self.conventional(self.names) else _plain, self.names))
         uses = Counter(loose)
         unique = {name: index for index, name in enumerate(loose) if uses[name] == 1}
-        return unique | {name: index for index, name in enumerate(self.names)}
+        # Hugging Face calls class 1 LABEL_1, in a model that has no names for them.
+        numbered = {
+            name.removeprefix("label_") if name.startswith("label_") else f"label_{name}": index
+            for name, index in unique.items()
+            if name.removeprefix("label_").isdecimal()
+        }
+        return numbered | unique | {name: index for index, name in enumerate(self.names)}
 
 
 def _two_names(labels: Sequence[str], positive: str | None) -> list[str]:

@@ -48,6 +48,8 @@ class Events:
     version: Coded | None = None
     segment: Coded | None = None
     label: Coded | None = None
+    predicted: Coded | None = None
+    """If set, ``score`` is not the positive class's, but that of the class named here."""
     ids: Sequence[str | None] | None = None
     """Needed only when labels are joined by id."""
     fields: Mapping[str, Floats] = field(default_factory=dict)

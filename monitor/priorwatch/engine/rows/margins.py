@@ -11,7 +11,7 @@ import numpy as np
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.rows.classes import Classes
 from priorwatch.engine.rows.events import Events
-from priorwatch.engine.rows.probabilities import _columns, binary_probabilities
+from priorwatch.engine.rows.probabilities import binary_probabilities, score_columns
 from priorwatch.stats.correction import softmax
 
 _MOST_SCORES = 200_000
@@ -40,7 +40,7 @@ AS_GIVEN = Standard()
 
 def margins_of(events: Events, rows: Ints, classes: Classes) -> Floats:
     """Of accepted rows: ``(n,)`` for the second of two classes, or else ``(n, K)``."""
-    scores = _columns(events, rows, classes)
+    scores = score_columns(events, rows, classes, "logit")
     if len(classes) > 2:
         return scores
     return scores[:, 1] - scores[:, 0] if classes.per_class else scores[:, 0]

@@ -4,7 +4,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.rows.classes import Classes
-from priorwatch.engine.rows.events import Events, Scale
+from priorwatch.engine.rows.events import Coded, Events, Scale
 from priorwatch.stats.correction import row_totals, softmax, two_columns
 
 RANGES: dict[Scale, tuple[float, float]] = {
@@ -26,7 +26,7 @@ def probabilities(
     events: Events, rows: Ints, classes: Classes, scale: Scale
 ) -> tuple[Floats, dict[int, str]]:
     """Probabilities of the valid ones among ``rows``, and why each of the others is refused."""
-    scores = _columns(events, rows, classes)
+    scores = score_columns(events, rows, classes, scale)
     low, high = RANGES[scale]
     valid = (scores >= low - _ROUNDING * high) & (scores <= high + _ROUNDING * high)
     accepted = valid.all(axis=1)
@@ -35,6 +35,14 @@ def probabilities(
         column = int(valid[index].argmin())
         name = f"the score of class {classes.names[column]}" if classes.per_class else "the score"
         faults[int(rows[index])] = _fault(name, float(scores[index, column]), scale)
+        if np.isnan(scores[index, column]) and valid[index].any():
+            faults[int(rows[index])] += "; every class needs one, so top-k output cannot be used"
+    if faults and events.predicted is not None and events.score is not None:
+        reason = f"the predicted class is missing or unknown: expected {' or '.join(classes.names)}"
+        if len(classes) > 2:
+            reason = f"only the top class has a score: each of {len(classes)} classes needs one"
+        unknown = rows[_predicted(events.predicted, rows, classes) < 0]
+        faults |= dict.fromkeys(unknown.tolist(), reason)
     if classes.per_class and scale != "logit":
         scores[~valid] = 0
         totals = row_totals(scores) / high
@@ -56,9 +64,29 @@ def probabilities(
     return scores, faults
 
 
-def _columns(events: Events, rows: Ints, classes: Classes) -> Floats:
+def _predicted(predicted: Coded, rows: Ints, classes: Classes) -> Ints:
+    """Which of two classes each row's score is of; -1 if neither, or if there are more."""
+    # With no labels to learn from, only the positive class may have a name.
+    other = 0 if classes.names[0] == "other" else -1
+    places = [index if (index := classes.index(name)) >= 0 else other for name in predicted.names]
+    sides = Coded(predicted.codes[rows], predicted.names).lookup(places)
+    return sides if len(classes) == 2 else np.full(len(rows), -1)
+
+
+def _both_sides(own: Floats, sides: Ints, classes: Classes, scale: Scale) -> Floats:
+    """Score columns from the score of the predicted class alone."""
+    high = 0 if scale == "logit" else RANGES[scale][1]
+    positive = np.select([sides == 1, sides == 0], [own, high - own], np.nan)
+    rest = np.zeros(len(own)) if scale == "logit" else high - positive
+    return np.stack([*[rest] * (len(classes) - 1) * classes.per_class, positive]).T
+
+
+def score_columns(events: Events, rows: Ints, classes: Classes, scale: Scale) -> Floats:
     """The model's score columns, bound by name and stored column by column."""
     chosen = slice(None) if len(rows) == len(events) else rows
+    if events.predicted is not None and events.score is not None:
+        sides = _predicted(events.predicted, rows, classes)
+        return _both_sides(events.score[chosen], sides, classes, scale)
     if not classes.per_class and events.score is not None:
         return events.score[chosen][:, None]
     found = {classes.index(name): column for column, name in enumerate(events.class_names)}
@@ -69,6 +97,13 @@ def _columns(events: Events, rows: Ints, classes: Classes) -> Floats:
             scores[:, place] = events.class_scores[chosen, found[index]]
         else:
             scores[:, place] = np.nan
+    if (
+        scale == "logit"
+        and not classes.per_class
+        and events.class_scores is not None
+        and 0 in found
+    ):
+        scores[:, 0] -= events.class_scores[chosen, found[0]]
     return scores
 
 

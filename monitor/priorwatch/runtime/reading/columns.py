@@ -1,6 +1,7 @@
 """The one place where columns become events, for files and messages alike."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from itertools import chain
 from typing import Any
 from unicodedata import normalize
 
@@ -21,6 +22,9 @@ NO_VALUE = frozenset(
     {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "None", r"\N"}
 )
 """How exports spell a label or a time that is not known."""
+_PREFIX: str = InputSettings.model_fields["class_prefix"].default
+_H2O = "predict"
+"""The column that H2O writes before those of the classes."""
 
 
 def _loose(name: str) -> str:
@@ -39,11 +43,22 @@ def find(name: str, names: Collection[str]) -> str | None:
     return next((found for found in names if _loose(found) == wanted), None)
 
 
+def _plain_names(settings: InputSettings, names: Iterable[str]) -> dict[str, list[str]]:
+    """What a plain file calls each field that the log has inside another, or from its server."""
+    plain = {name: [name.rpartition(".")[2]] for name in names if "." in name}
+    for key in ("score", "label", "time", "id", "model"):
+        name = getattr(settings, key)
+        if name in plain or (name and key == "score" and settings.layout):
+            plain.setdefault(name, []).insert(0, InputSettings.model_fields[key].default)
+    return plain
+
+
 class Decoder:
     """Reads the fields that the engine needs. It refuses rows, never a batch.
 
-    ``fields`` are the numeric fields that costs depend on. ``ids`` are read only if asked for.
-    A ``reference`` can do without its times, so none is refused.
+    ``fields`` are the numeric fields that costs depend on. ``ids`` are read only if asked for,
+    and only ``known`` classes. A ``reference`` can do without its times, so none is refused, and
+    may have plain columns where the log has nested ones.
     """
 
     def __init__(
@@ -52,38 +67,98 @@ class Decoder:
         fields: Iterable[str] = (),
         *,
         ids: bool = False,
+        known: Container[str] | None = None,
         reference: bool = False,
     ) -> None:
+        if settings.predicted and _loose(settings.predicted) == _loose(settings.label):
+            # One column cannot be both: it is the truth in a reference, and not in a log.
+            settings = settings.model_copy(update={"predicted" if reference else "label": ""})
         self.settings = settings
+        self.stated = settings.classes or ()
+        """The classes that the user listed, in their order."""
         self.fields = tuple(fields)
         self.ids = ids
+        self._known = known
         self.reference = reference
         names = [settings.score, settings.time, settings.label, settings.model, settings.version]
-        names += [settings.segment, settings.id if ids else "", *self.fields]
-        self._wanted = {_loose(name) for name in names if name}
+        names += [settings.segment, settings.predicted, settings.id if ids else "", *self.fields]
+        self._plain = _plain_names(settings, names) if reference else {}
+        self._wanted = {_loose(name) for name in chain(names, *self._plain.values()) if name}
         self.paths = {name for name in (*names, settings.class_prefix) if "." in name}
         """The dotted paths to look up inside nested values."""
 
     def changed(self, **settings: object) -> "Decoder":
         """The same decoder with other values for some settings."""
         new = self.settings.model_copy(update=settings)
-        return Decoder(new, self.fields, ids=self.ids, reference=self.reference)
+        return Decoder(new, self.fields, ids=self.ids, known=self._known, reference=self.reference)
 
     def uses(self, name: str) -> bool:
-        """Whether a column of this name would be read."""
-        return _loose(name) in self._wanted or self._class_of(name) is not None
+        """Whether a column of this name may be read."""
+        return (
+            _loose(name) in self._wanted
+            or self._class_of(name, self.settings.class_prefix) is not None
+            or (self._plain_prefix and self._class_of(name, _PREFIX) is not None)
+            or (self._finds_classes and (name == _H2O or self._exported_class(name) is not None))
+        )
 
-    def _class_of(self, name: str) -> str | None:
-        prefix, classes = self.settings.class_prefix, self.settings.classes
+    @property
+    def _plain_prefix(self) -> bool:
+        prefix = self.settings.class_prefix
+        return self.reference and prefix != _PREFIX and bool("." in prefix or self.settings.layout)
+
+    @property
+    def _finds_classes(self) -> bool:
+        return self.settings.class_prefix == _PREFIX
+
+    def sources(self, names: Collection[str]) -> dict[str, str]:
+        """Each name that can be asked for, and its column: a reference's may stand in."""
+        found = {name: name for name in names}
+        for name, others in self._plain.items():
+            plain = next(filter(None, (find(other, names) for other in others)), None)
+            if plain and not find(name, names):
+                found[name] = plain
+        if self._plain_prefix and not self.class_columns(names):
+            prefix = self.settings.class_prefix
+            found |= {prefix + c: name for name in names if (c := self._class_of(name, _PREFIX))}
+        return found
+
+    def columns(self, given: Columns) -> Columns:
+        """The columns under the names that the settings use."""
+        if not self.reference:
+            return given
+        return {name: given[source] for name, source in self.sources(given).items()}
+
+    def _class_of(self, name: str, prefix: str) -> str | None:
         name = name.strip()
-        if not prefix or name[: len(prefix)].casefold() != prefix.casefold():
+        if not (prefix or self.stated) or name[: len(prefix)].casefold() != prefix.casefold():
             return None
         rest = normalize("NFC", name[len(prefix) :])
-        return rest if rest and (classes is None or rest in classes) else None
+        rest = rest.removesuffix(")") if prefix.endswith("(") else rest
+        known = self.stated or self._known
+        return rest if rest and (known is None or rest in known) else None
 
-    def class_columns(self, names: Iterable[str]) -> dict[str, str]:
+    def _exported_class(self, name: str) -> str | None:
+        """The class of a column as PMML or H2O names it, or as the user listed it."""
+        numbered = name[1:].isdecimal() and self._class_of(name, "p")
+        return self._class_of(name, "probability(") or numbered or self._class_of(name, "")
+
+    def class_columns(self, names: Collection[str]) -> dict[str, str]:
         """The column of each class's score, by class."""
-        return {found: name for name in names if (found := self._class_of(name)) is not None}
+        prefix = self.settings.class_prefix
+        found = {each: name for name in names if (each := self._class_of(name, prefix))}
+        if prefix[-1:].isalpha():  # Such a prefix also starts other words: p3, p4 and predict.
+            return {
+                each: name
+                for each, name in found.items()
+                if not name.casefold().startswith(_H2O) or prefix.casefold().startswith(_H2O)
+                if _loose(name) not in self._wanted
+            }
+        if found or not self._finds_classes or find(self.settings.score, names):
+            return found
+        found = {each: name for name in names if (each := self._exported_class(name))}
+        # p50 and p99 are more often percentiles.
+        unsure = _H2O not in names and not self.stated
+        return {each: name for each, name in found.items() if not unsure or "(" in name}
 
     def decode_records(
         self, records: list[dict[str, Any]], faults: Mapping[int, str] | None = None
@@ -96,7 +171,7 @@ class Decoder:
         self, columns: Columns, rows: int, faults: Mapping[int, str] | None = None
     ) -> Events:
         """Decode ``rows`` rows. ``faults`` are the reader's own refusals, by row."""
-        settings, faults = self.settings, dict(faults or {})
+        settings, faults, columns = self.settings, dict(faults or {}), self.columns(columns)
 
         def get(name: str) -> pa.Array | None:
             found = find(name, columns)
@@ -125,6 +200,9 @@ class Decoder:
             if not self.reference:
                 _refuse(faults, settings.time, column, times == NO_TIME, time_advice)
         ids = get(settings.id) if self.ids else None
+        predicted = names(settings.predicted)
+        if predicted is None and settings.predicted and not self.reference:
+            predicted = Coded(np.full(rows, -1), [])
         return Events(
             score=score,
             class_scores=class_scores,
@@ -134,6 +212,7 @@ class Decoder:
             version=names(settings.version),
             segment=names(settings.segment),
             label=names(settings.label, NO_VALUE.difference(classes)),
+            predicted=predicted,
             ids=None if ids is None else as_text(ids).to_pylist(),
             fields={name: amounts(name) for name in self.fields},
             faults=faults,

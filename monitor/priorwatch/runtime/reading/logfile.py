@@ -4,22 +4,27 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorwatch.engine.rows.events import Events
 from priorwatch.errors import InputError
-from priorwatch.runtime.reading.columns import Decoder, find
-from priorwatch.runtime.reading.numbers import as_names, as_text
+from priorwatch.runtime.reading.cells import unpack_cells
+from priorwatch.runtime.reading.columns import Columns, Decoder, find
+from priorwatch.runtime.reading.layouts import Unpacker
+from priorwatch.runtime.reading.numbers import as_floats, as_names, as_text
 from priorwatch.runtime.reading.times import date_order
 from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.rows import Rows, gathered
 from priorwatch_connectors.files.sources import Reading, display_name, expand, read_file
 
 _FLAGS = {"model": "--model-column", "version": "--version-column"}
+_ENOUGH_ROWS = 30
 _ROWS_PER_MODEL = 500
 """Each model in a batch costs about as much as several thousand rows, so many need long batches."""
 
@@ -57,6 +62,8 @@ def read_logs(
         settings.format,
         settings.delimiter,
         settings.encoding,
+        unpacker := Unpacker(decoder),
+        partial(unpack_cells, unpacker),
     )
 
     def enough(block: Rows) -> int:
@@ -96,18 +103,21 @@ def decode_rows(decoder: Decoder, rows: Rows) -> Events:
 
 def fit_decoder(decoder: Decoder, rows: Rows, needs: Collection[str] = ("score",)) -> Decoder:
     """Check a file's first rows, and settle from them what the settings leave open."""
-    settings, columns = decoder.settings, {**rows.nested, **rows.columns}
-    if not columns and rows.faults:
-        row = min(rows.faults)
-        raise InputError(f"line {rows.lines[row]}: {rows.faults[row].reason}")
+    settings, columns = decoder.settings, decoder.columns({**rows.nested, **rows.columns})
     scores = list(decoder.class_columns(columns).values())
     score = find(settings.score, columns)
+    unscored = "score" in needs and not (score or scores) and len(rows.faults) == len(rows)
+    if rows.faults and (unscored or not columns):
+        row = min(rows.faults)
+        raise InputError(f"line {rows.lines[row]}: {rows.faults[row].reason}")
     for key in needs:
         for name in decoder.fields if key == "fields" else [getattr(settings, key)]:
             if find(name, columns) is None and not (key == "score" and len(scores) > 1):
                 raise InputError(_missing(key, name, settings.class_prefix, list(columns)))
     if score and score != settings.score and (rival := find(score, set(columns) - {score})):
         raise InputError(f"both {score!r} and {rival!r} could be the score; name one with --score")
+    if score and not scores and "predicted" not in settings.model_fields_set:
+        _refuse_confidence(columns, score)
     settled: dict[str, object] = {}
     if settings.decimal is None:
         amounts = [columns[found] for name in decoder.fields if (found := find(name, columns))]
@@ -125,6 +135,28 @@ def fit_decoder(decoder: Decoder, rows: Rows, needs: Collection[str] = ("score",
     return decoder.changed(**settled)
 
 
+def _refuse_confidence(columns: Columns, score: str) -> None:
+    """Scores from a half up, as high for one predicted class as for the other, are its own."""
+    for name, column in columns.items():
+        if "pred" not in name.casefold() or name == score or len(column) < _ENOUGH_ROWS:
+            continue
+        scores, classes = as_floats(columns[score][:1000]), as_names(column[:1000])
+        known = (classes.codes >= 0) & ~np.isnan(scores)
+        sides = [scores[known & (classes.codes == code)] for code in range(len(classes.names[:3]))]
+        if (
+            len(sides) != 2
+            or not all(map(len, sides))
+            or not 0.5 <= scores[known].min() <= scores[known].max() <= 1
+        ):
+            continue
+        if max(side.min() for side in sides) < min(side.max() for side in sides):
+            raise InputError(
+                f"{score!r} is never under 0.5, so it seems to be the probability of the class in "
+                f"{name!r}, not of the positive class; give --predicted {name} (or --predicted '' "
+                "if it is not)"
+            )
+
+
 def _mostly(column: pa.Array, pattern: str) -> bool:
     """Whether most of the first numbers that are written with a mark match ``pattern``."""
     text = as_text(column[:1000])
@@ -136,6 +168,8 @@ def _missing(key: str, name: str, prefix: str, found: list[str]) -> str:
     listed = ", ".join(repr(each[:40]) for each in found[:30]) + ", ..." * (len(found) > 30)
     also = f" and no {prefix}<class> columns" if key == "score" else ""
     advice = "" if key == "fields" else f"; name it with {_FLAGS.get(key, f'--{key}')}"
+    if key == "score" and "predict" in found:
+        advice += ", or list the classes' columns in input.classes"
     return f"no column {name!r}{also}{advice}. Found: {listed or 'nothing'}"
 
 

@@ -12,11 +12,10 @@ import numpy as np
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.scorer import Scored
 from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.settings.input import InputSettings
-from priorwatch_connectors.files.jsonlines import MAX_DEPTH, parse_object
-
-MAX_EXPANDED_BYTES = 32 << 20
-"""The most that one message's predictions may come to, with its shared fields in each."""
+from priorwatch_connectors.files.jsonlines import MAX_DEPTH, parse_line
+from priorwatch_connectors.files.rows import Fault
 
 _NUMBER_BYTES = 24
 _EVENT_BYTES = 300
@@ -25,6 +24,17 @@ _ERRORS = (msgspec.DecodeError, RecursionError, ValueError)
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _encode = msgspec.json.encode
+
+
+class _Spelt(float):
+    """A number that goes out as it was written, with no digit lost."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+_decode_spelt = msgspec.json.Decoder(float_hook=_Spelt).decode
+_encode_spelt = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.text)).encode
 
 
 @dataclass
@@ -48,28 +58,31 @@ class Parsed:
 
 def parse_messages(
     values: Sequence[bytes | None],
-    predictions: str | None,
+    unpack: Unpacker | str | None,
     refused: Mapping[int, str],
     enough: float = math.inf,
 ) -> Parsed:
     """Parse each message on its own. None is a tombstone, which holds no event.
 
-    A message is an event, or an array of them, or has such an array at the dotted path
-    ``predictions``. Those that are already ``refused`` are not looked at. Since arrays multiply
+    Those that are already ``refused`` are not looked at. Since lists of predictions multiply
     a batch, parsing stops once they have added ``enough`` bytes to it.
     """
-    if not (predictions or refused or None in values):
+    if not isinstance(unpack, Unpacker):
+        unpack = Unpacker(Decoder(InputSettings()), unpack)
+    if not (unpack.insists or refused or None in values):
         bodies: Any = values
         if max(map(len, bodies), default=0) < 2 * MAX_DEPTH or not any(map(_bushy, bodies)):
             with suppress(*_ERRORS):
-                return Parsed(list(bodies), list(map(_decode, bodies)))
+                records = list(map(_decode, bodies))
+                if not (unpack.concerns(records) and any(map(unpack, records))):
+                    return Parsed(list(bodies), records)
     parsed = Parsed()
     origins: list[int] = []
     for index, value in enumerate(values):
         if index in refused:
             parsed.refuse(value or b"", refused[index])
         elif value is not None:
-            _add_message(parsed, value, predictions)
+            _add_message(parsed, value, unpack)
         enough -= sum(len(body) + _EVENT_BYTES for body in parsed.bodies[len(origins) + 1 :])
         origins += [index] * (len(parsed.bodies) - len(origins))
         if enough < 0:
@@ -83,70 +96,54 @@ def _bushy(body: bytes) -> bool:
     return body.count(b"{") + body.count(b"[") > MAX_DEPTH
 
 
-def _object(body: bytes) -> tuple[bytes, dict[str, Any]]:
+def _value(body: bytes) -> tuple[bytes, Any]:
+    """An object or a list, and its JSON made strict."""
     if not _bushy(body):
         with suppress(*_ERRORS):
             return body, _decode(body)
     text = body.decode("utf-8-sig")
-    record = parse_object(text)
-    strict = text.startswith("{") and "NaN" not in text and "Infinity" not in text
-    return text.encode() if strict else _encode(record), record
+    value = parse_line(text, lists=True)
+    strict = text.startswith(("{", "[")) and "NaN" not in text and "Infinity" not in text
+    return text.encode() if strict else _encode(value), value
 
 
-def _add_message(parsed: Parsed, value: bytes, predictions: str | None) -> None:
+def _add_message(parsed: Parsed, message: bytes, unpack: Unpacker) -> None:
     try:
-        if value.lstrip()[:1] == b"[":
-            bodies = _split(_object(b'{"list":%b}' % value)[0], ["list"])
-        elif predictions:
-            bodies = _split(_object(value)[0], predictions.split("."))
-        else:
-            bodies = [value]
+        body, value = _value(message)
     except _ERRORS as error:
-        parsed.refuse(value, f"the message is not a list of predictions: {error}")
+        kind = "a list of predictions" if message.lstrip()[:1] == b"[" else "a JSON object"
+        parsed.refuse(message, f"the message is not {kind}: {error}")
         return
-    for body in bodies:
-        try:
-            body, record = _object(body)
-        except _ERRORS as error:
-            parsed.refuse(body, f"the message is not a JSON object: {error}")
+    try:
+        if (events := unpack(value)) is None:
+            parsed.bodies.append(body)
+            parsed.records.append(value)
+            return
+        if _encode(value) != body.replace(b", ", b",").replace(b": ", b":").rstrip():
+            events = unpack(_decode_spelt(body)) or events
+        bodies = [b"" if isinstance(event, Fault) else _encode_spelt(event) for event in events]
+    except _ERRORS as error:
+        parsed.refuse(message, str(error))
+        return
+    for event, body in zip(events, bodies, strict=True):
+        if isinstance(event, Fault):
+            parsed.refuse(event.text.encode(errors="backslashreplace"), event.reason)
         else:
             parsed.bodies.append(body)
-            parsed.records.append(record)
-
-
-def _split(message: bytes, path: Sequence[str]) -> list[bytes]:
-    """One object per item of the array at ``path``, on top of the fields around the array."""
-    shared: dict[str, msgspec.Raw] = {}
-    inner: Any = message
-    for name in path:
-        members = _members(inner)
-        if name not in members:
-            raise ValueError(f"it has no field {name!r}")
-        inner = members.pop(name)
-        shared |= members
-    items = msgspec.json.decode(inner, type=list[msgspec.Raw])
-    if not items:
-        raise ValueError("the list is empty")
-    if len(items) * len(_encode(shared)) > MAX_EXPANDED_BYTES:
-        raise ValueError(f"with the shared fields they pass {MAX_EXPANDED_BYTES:,} bytes")
-    return [
-        _encode(shared | _members(item)) if item.startswith(b"{") else item
-        for item in map(bytes, items)
-    ]
+            parsed.records.append(_decode(body))
 
 
 class _KnownClasses:
     def __init__(self, catalog: Catalog) -> None:
         self._classes = {model.baseline.classes for model in catalog.models.values()}
 
-    def __contains__(self, name: str) -> bool:
-        return any(classes.index(name) >= 0 for classes in self._classes)
+    def __contains__(self, name: object) -> bool:
+        return any(classes.index(str(name)) >= 0 for classes in self._classes)
 
 
 def catalog_decoder(settings: InputSettings, catalog: Catalog, *, ids: bool) -> Decoder:
     """Reads only known classes, or one odd message could make a whole batch very wide."""
-    known = settings.classes or _KnownClasses(catalog)
-    return Decoder(settings.model_copy(update={"classes": known}), catalog.fields, ids=ids)
+    return Decoder(settings, catalog.fields, ids=ids, known=_KnownClasses(catalog))
 
 
 class Annotators:

@@ -9,6 +9,7 @@ from priorwatch.settings.input import InputSettings
 def needed_columns(config: Config) -> list[str]:
     """The ``[input]`` settings whose columns the configuration relies on."""
     needs = ["score", *named_columns(config.input, "time", "model", "version", "segment")]
+    needs += named_columns(config.input, "predicted")
     if config.labels.file:
         needs.append("id")
     elif config.labels.delay is not None:
@@ -21,4 +22,4 @@ def needed_columns(config: Config) -> list[str]:
 def label_decoder(settings: InputSettings) -> Decoder:
     """Reads late labels: only their ids, classes and times."""
     unread = dict.fromkeys(("score", "class_prefix", "model", "version", "segment"), "")
-    return Decoder(settings.model_copy(update=unread), ids=True)
+    return Decoder(settings, ids=True).changed(**unread, predicted="", classes=None)

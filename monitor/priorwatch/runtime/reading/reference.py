@@ -47,6 +47,7 @@ def joined(batches: Iterable[Events]) -> Events:
         model=coded([part.model for part in parts]),
         version=coded([part.version for part in parts]),
         segment=coded([part.segment for part in parts]),
+        predicted=coded([part.predicted for part in parts]),
         label=coded([part.label for part in parts]),
         fields={
             name: values

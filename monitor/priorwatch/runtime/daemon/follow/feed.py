@@ -12,14 +12,16 @@ import numpy as np
 
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.follow.formats import CsvBatch, JsonBatch, read_json, whole_records
+from priorwatch.runtime.reading.cells import unpack_cells
 from priorwatch.runtime.reading.columns import Decoder, find
+from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.logfile import Chunk, decode_rows, fit_decoder
 from priorwatch.runtime.reading.messages import Parsed
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.files.delimited import HEADER_LINES, Header, find_header, parse_csv
 from priorwatch_connectors.files.records import nested_columns, to_columns
 from priorwatch_connectors.files.rows import Rows
-from priorwatch_connectors.files.sources import display_name
+from priorwatch_connectors.files.sources import OPENS_JSON, display_name
 from priorwatch_connectors.follow.follower import Follower
 from priorwatch_connectors.follow.source import Block, Position
 
@@ -66,8 +68,8 @@ class Feed:
             raise InputError("only CSV and JSON Lines can be followed, and not in UTF-16 or UTF-32")
         spelling = self.state.spelling or {}
         open_keys = {key: spelling[key] for key in spelling if getattr(settings, key) is None}
-        settings = settings.model_copy(update=open_keys)
-        self._decoder, self._needs = Decoder(settings, decoder.fields, ids=decoder.ids), needs
+        self._decoder, self._needs = decoder.changed(**open_keys), needs
+        self._unpack = Unpacker(self._decoder)
 
     @property
     def behind(self) -> int:
@@ -94,7 +96,8 @@ class Feed:
             if state.format == "csv":
                 batch = self._read_csv(block)
             else:
-                batch = read_json(self._source, self._utf8(block.data), block.line, self._fit_json)
+                data = self._utf8(block.data)
+                batch = read_json(self._source, data, block.line, self._unpack, self._fit_json)
         except (InputError, ConnectorError) as error:
             raise InputError(f"{self._source}: {error}") from None
         state.position, state.retired = self._follower.position, self._follower.retired.positions
@@ -124,7 +127,7 @@ class Feed:
         suffix = Path(self.state.name).suffix.lower()
         # Other logging may come before the first object; a CSV cell may hold one.
         top = lines[:1] if suffix in (".csv", ".tsv") else lines
-        opens_json = any(line.lstrip().startswith(("{", "[{")) for line in top)
+        opens_json = any(map(OPENS_JSON.match, top))
         return "jsonl" if opens_json or suffix in (".jsonl", ".ndjson") else "csv"
 
     def _cut(self, lines: bytes, top: bool) -> int:
@@ -164,7 +167,7 @@ class Feed:
                 "\n".join(text.split("\n", header.line)[header.line :]),
                 first + header.line,
             )
-        rows = parse_csv(text, header, first)
+        rows = unpack_cells(self._unpack, parse_csv(text, header, first))
         if self.state.spelling is None:
             self._fit(rows)
         return CsvBatch(Chunk(self._source, rows, decode_rows(self._decoder, rows), self._decoder))

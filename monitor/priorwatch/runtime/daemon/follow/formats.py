@@ -13,6 +13,7 @@ from priorwatch.engine.rows.events import Events
 from priorwatch.engine.scorer import Scored
 from priorwatch.runtime.outputs import ScoreTable, reject_records
 from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.logfile import Chunk
 from priorwatch.runtime.reading.messages import Annotators, Parsed, parse_messages
 from priorwatch_connectors.follow.source import MAX_LINE_BYTES
@@ -83,7 +84,7 @@ def _values(column: pa.Array) -> Iterable[object]:
 
 
 def read_json(
-    source: str, data: bytes, first: int, decoder_for: Callable[[Parsed], Decoder]
+    source: str, data: bytes, first: int, unpack: Unpacker, decoder_for: Callable[[Parsed], Decoder]
 ) -> JsonBatch:
     """Parse lines numbered from ``first``. Blank ones hold no event."""
     lines = data.removesuffix(b"\n").split(b"\n")
@@ -95,7 +96,7 @@ def read_json(
     if len(data) > MAX_LINE_BYTES:
         reason = f"the line is longer than {MAX_LINE_BYTES:,} bytes"
         refused = {row: reason for row, line in enumerate(lines) if len(line) > MAX_LINE_BYTES}
-    parsed = parse_messages(lines, None, refused)
+    parsed = parse_messages(lines, unpack, refused)
     events = decoder_for(parsed).decode_records(parsed.records, parsed.faults)
     return JsonBatch(source, parsed, numbers, events)
 
