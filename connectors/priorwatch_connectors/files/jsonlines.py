@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, TextIO
@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.files.records import (
-    MAX_FIELDS,
-    TOO_MANY_FIELDS,
     Unpacking,
     nested_columns,
     to_columns,
@@ -31,12 +29,17 @@ _ARRAY = re.compile(r"\s*\[\s*\{")
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_list = msgspec.json.Decoder(list[Any]).decode
+_Records = list[dict[str, Any]]
 _Lines = tuple[list[Any], NDArray[np.int64], dict[int, Fault]]
 _ERRORS = (msgspec.DecodeError, RecursionError, ValueError)
 
 
 def read_jsonl(
-    block: str, text: TextIO, paths: Collection[str], unpack: Unpacking | None = None
+    block: str,
+    text: TextIO,
+    paths: Collection[str],
+    fold: Callable[[_Records], _Records],
+    unpack: Unpacking | None,
 ) -> Iterator[Rows]:
     """Read a file whose first ``block`` has been taken from ``text``.
 
@@ -49,15 +52,14 @@ def read_jsonl(
         raise ConnectorError(
             "this is one JSON document, not one object per line; jq -c '.[]' converts an array"
         )
-    first, fields = 1, set[str]()
+    first = 1
     while block:
         for records, numbers, faults in _events(block, first, unpack):
-            for start, stop, keys in _spans(records, 0, len(records)):
-                if len(fields := fields | keys) > MAX_FIELDS:
-                    raise ConnectorError(TOO_MANY_FIELDS)
-                some = records[start:stop]
+            folded = fold(records)
+            for start, stop in _spans(folded, 0, len(records)):
                 own = {row - start: why for row, why in faults.items() if start <= row < stop}
-                yield Rows(to_columns(some), numbers[start:stop], own, nested_columns(some, paths))
+                nested = nested_columns(records[start:stop], paths)
+                yield Rows(to_columns(folded[start:stop]), numbers[start:stop], own, nested)
         first += block.count("\n")
         block = read_block(text)
 
@@ -77,13 +79,10 @@ def _events(block: str, first: int, unpack: Unpacking | None) -> Iterator[_Lines
         yield records, numbers[start:stop][origins], own
 
 
-def _spans(
-    records: list[dict[str, Any]], start: int, stop: int
-) -> Iterator[tuple[int, int, set[str]]]:
-    """Runs of records with their fields. A field takes a whole column, however few have it."""
-    keys = set[str]().union(*records[start:stop])
-    if len(keys) * (stop - start) <= _MOST_CELLS or len(keys) > MAX_FIELDS:
-        yield start, stop, keys
+def _spans(records: _Records, start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """Runs of records that fit in memory. A field takes a whole column, however few have it."""
+    if len(set[str]().union(*records[start:stop])) * (stop - start) <= _MOST_CELLS:
+        yield start, stop
     else:
         yield from _spans(records, start, middle := (start + stop) // 2)
         yield from _spans(records, middle, stop)

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, Protocol
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from priorwatch_connectors.errors import ConnectorError
@@ -17,6 +18,7 @@ MAX_FIELDS = 10_000
 TOO_MANY_FIELDS = f"the events have more than {MAX_FIELDS:,} different fields"
 EXACT_IN_FLOAT = 2**53
 
+_FEW_FIELDS = 16
 _TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
@@ -54,7 +56,19 @@ def to_columns(
     keys = list(filter(keep, dict.fromkeys(chain.from_iterable(records))))
     if len(keys) > MAX_FIELDS:
         raise ConnectorError(TOO_MANY_FIELDS)
-    return {key: to_array([record.get(key) for record in records]) for key in keys}
+    if len(keys) < _FEW_FIELDS or len(keys) * len(records) <= 8 * sum(map(len, records)):
+        return {key: to_array([record.get(key) for record in records]) for key in keys}
+    # Most cells are empty, so visit only the others.
+    rows: dict[str, list[int]] = {key: [] for key in keys}
+    for row, record in enumerate(records):
+        for key in record.keys() & rows.keys():
+            rows[key].append(row)
+    columns = {}
+    for key, own in rows.items():
+        places = np.full(len(records), len(own))
+        places[own] = np.arange(len(own))
+        columns[key] = to_array([*(records[row][key] for row in own), None]).take(places)
+    return columns
 
 
 def nested_columns(

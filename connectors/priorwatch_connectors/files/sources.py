@@ -11,7 +11,8 @@ import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ import pyarrow as pa
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.files.records import Unpacking
 from priorwatch_connectors.files.rows import Rows
+from priorwatch_connectors.files.sparse import FieldFolder
 from priorwatch_connectors.files.text import read_block
 
 STDIN = "-"
@@ -49,6 +51,7 @@ class Reading:
     """Finds the events in a line of JSON."""
     unpack_cells: Callable[[Rows], Rows] = lambda rows: rows
     """Does the same for the rows of a table."""
+    folder: FieldFolder = field(default_factory=FieldFolder)
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
@@ -186,7 +189,9 @@ def _read_text(text: io.TextIOWrapper, how: Reading) -> Iterator[Rows]:
     if how.format == "jsonl" or (how.format is None and looks_like_json):
         from priorwatch_connectors.files.jsonlines import read_jsonl
 
-        return read_jsonl(block, text, how.paths, how.unpack)
+        return read_jsonl(
+            block, text, how.paths, partial(how.folder.fold, is_wanted=how.is_wanted), how.unpack
+        )
     from priorwatch_connectors.files.delimited import read_csv
 
     return map(how.unpack_cells, read_csv(block, text, how.is_wanted, how.delimiter))

@@ -116,6 +116,22 @@ def test_a_line_past_the_limit_is_refused_and_the_rest_is_read(read, monkeypatch
     assert ["longer than" in reason for reason in faults.values()] == [True]
 
 
+@pytest.mark.parametrize("block", [700, 1 << 20])
+def test_rare_fields_are_folded_into_one_column_and_none_is_lost(read, monkeypatch, block):
+    monkeypatch.setattr(text, "BLOCK_CHARS", block)
+    events = [{"n": row, f"f{row * 7 % 900}": row} for row in range(1000)] + [{"score": 0.5}]
+    good, _ = read("\n".join(map(json.dumps, events)))
+    assert len(set().union(*good)) == 200 + 4 * 2 + len(["other_fields", "score"])
+    for row, event in zip(good, events, strict=True):
+        others = json.loads(row.pop("other_fields", None) or "{}")
+        assert {key: value for key, value in row.items() if value is not None} | others == event
+
+
+def test_a_wide_but_dense_log_keeps_every_column(read):
+    events = [{"id": 1}, {f"f{index}": index for index in range(2000)}]
+    assert len(read("\n".join(map(json.dumps, events)))[0][1]) == 2001
+
+
 def test_nested_paths_read_alike_from_json_and_parquet(read):
     records = [{"out": {"p": [0.25, 0.75], "by": {"name": "a"}}}, {"out": None}]
     pq.write_table(pa.Table.from_pylist(records), parquet := io.BytesIO())

@@ -64,6 +64,7 @@ SHAPES = {
     "seldon, by path": ({"score": "data.ndarray.0.1"}, lambda b: {"data": {"ndarray": pairs(b)}}),
     "mlflow": ({"layout": "mlflow"}, lambda b: {"predictions": b}),
     "mlflow, by path": ({"score": "predictions.0"}, lambda b: {"predictions": b}),
+    "mlflow, by name": ({"score": "predictions"}, lambda b: {"predictions": b}),
     "mlflow 1": ({"layout": "mlflow"}, lambda b: b),
     "mlflow, records": (
         {"layout": "mlflow", "score": "risk"},
@@ -196,6 +197,7 @@ TOP_TWO = [{"label": "a", "score": 0.5}, {"label": "b", "score": 0.3}]
         ({"outputs": [tensor([0.1], [1], "a"), tensor([0.2], [1], "b")]}, {}, "--score"),
         (capture("1,0.6", "CSV", rows=1), {}, "neither one score"),
         ({"captureData": {"endpointInput": {}}}, {}, "no endpointOutput"),
+        ({"score": [0.1, 0.2, 0.3]}, {"layout": "mlflow"}, "one probability for each class"),
         ({"error": "timeout"}, {"layout": "kserve"}, "not a response of kserve"),
     ],
 )

@@ -48,7 +48,9 @@ def _plain_names(settings: InputSettings, names: Iterable[str]) -> dict[str, lis
     plain = {name: [name.rpartition(".")[2]] for name in names if "." in name}
     for key in ("score", "label", "time", "id", "model"):
         name = getattr(settings, key)
-        if name in plain or (name and key == "score" and settings.layout):
+        if name in plain or (
+            name and key == "score" and (settings.layout or name == "predictions")
+        ):
             plain.setdefault(name, []).insert(0, InputSettings.model_fields[key].default)
     return plain
 

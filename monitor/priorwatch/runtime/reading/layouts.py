@@ -66,9 +66,10 @@ class Unpacker:
         """A quick test: if false, every one of these objects is an event as it stands."""
         if not (self.scored and records):
             return False
-        if self.insists or self.paths or not (key := self._score_key(tuple(records[0]))):
+        if self.insists or not (key := self._score_key(tuple(records[0]))):
             return True
-        return not all(map(contains, records, repeat(key)))
+        split = any(self._splitter.may_split(records, path) for path in self.paths)
+        return split or key == "predictions" or not all(map(contains, records, repeat(key)))
 
     def _find_score_key(self, names: tuple[str, ...]) -> str | None:
         sources = self.decoder.sources(names)
@@ -102,7 +103,12 @@ class Unpacker:
             if parts := self._splitter.split(record, path):
                 _check_size(parts[0], len(parts))
                 return self._numbered(parts, record)
-        if self._layout and isinstance(record.get(self._settings.score), list):
+        score = self._settings.score
+        if isinstance(scores := record.get(score), list) and score == "predictions":
+            return self._events(Predictions(scores, without(record, score)))
+        if isinstance(scores, list) and self._layout:
+            if self._probabilities and len(scores) > 1 and not responses.adds_up(scores):
+                raise ValueError(f"the list in {score!r} is not one probability for each class")
             return self._events(Predictions([record], {}), served=False)
         plain = self.decoder.reference or self._settings.predicted
         if (

@@ -33,6 +33,14 @@ class PathSplitter:
     def __init__(self, steps: Container[str], probabilities: bool) -> None:
         self._steps, self._probabilities = steps, probabilities
 
+    def may_split(self, records: Sequence[dict[str, Any]], path: Sequence[str]) -> bool:
+        """False if, as is usual, the path only picks from each record's own classes."""
+        if len(path) > 2 or path[0] in _BATCHES:
+            return True
+        values = [record.get(path[0]) for record in records]
+        firsts = {type(value[0]) for value in values if type(value) is list and value}
+        return str in map(type, values) or not firsts <= {float, int}
+
     def split(self, node: Any, path: Sequence[str], name: str = "") -> list[Any] | None:
         """Copies of ``node`` with one prediction each; None if it has only one already.
 

@@ -1,4 +1,9 @@
-"""Reads a column of times as UTC microseconds."""
+"""Reads a column of times as UTC microseconds.
+
+Arrow and the standard library parse ISO 8601 and ``strptime`` patterns. Other spellings are only
+rearranged into ISO 8601 here. dateutil, which pandas also falls back on, would refuse a zone's name
+after an offset, reverse ``GMT+0100``, drop ``EST``, and complete ``14:30`` with today's date.
+"""
 
 import re
 from contextlib import suppress
