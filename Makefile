@@ -1,14 +1,29 @@
 PYTHON ?= python3
 PORT ?= 9092
 BIN := .venv/bin
+LOWEST := .venv/lowest
+# Between them, these put every dependency to work.
+QUICK := tests/stats tests/connectors tests/runtime/reading tests/engine/labels tests/engine/stored \
+    tests/engine/test_kernel.py tests/test_config.py tests/cli/test_sources.py \
+    tests/api/test_wrappers.py tests/runtime/daemon/follow/test_gaps.py
 
-.PHONY: demo test lint broker
+.PHONY: demo test test-bounds test-lowest lint broker
 
 demo: .venv/.installed
 	$(BIN)/priorwatch demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Kernels check no index unless told to.
+test-bounds: .venv/.dev
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-cache $(BIN)/pytest tests/engine
+
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/python -m tests.support.floors | $(BIN)/uv pip install --quiet --python $(LOWEST) \
+	    --editable . pandas hypothesis polars pytest pytest-timeout --requirements -
+	NUMBA_CACHE_DIR=$(CURDIR)/$(LOWEST)/cache $(LOWEST)/bin/pytest -m 'not kafka' $(QUICK)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

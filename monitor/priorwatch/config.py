@@ -163,7 +163,7 @@ def _anchor(node: object, folder: Path, keys: tuple[str, ...] = ()) -> None:
             _anchor(item, folder, keys)
     elif isinstance(node, dict) and len(keys) < 3 and "costs" not in keys:
         for key, value in node.items():
-            is_path = key in ("reference", "file", "ca_file", "cert_file", "key_file")
+            is_path = key in ("reference", "file", "ca_file", "cert_file", "key_file", "olddir")
             if is_path and isinstance(value, str) and keys != ("hooks", "labels"):
                 node[key] = str(folder / os.path.expanduser(value))
             elif (*keys, key) == ("hooks", "command") and isinstance(value, list):

@@ -91,7 +91,10 @@ def test_labels_and_ids_are_spelt_as_text_would_have_them(column, spelt):
     ],
 )
 def test_a_score_is_found_in_any_list_or_map(write, column):
-    write("log.parquet", out=pa.StructArray.from_arrays([column], ["p"]), id=range(4))
+    try:
+        write("log.parquet", out=pa.StructArray.from_arrays([column], ["p"]), id=range(4))
+    except pa.ArrowNotImplementedError:
+        pytest.skip("the oldest PyArrow that is allowed cannot write this file")
     scores = replay("log.parquet", "--score", "out.p.1", "--batch-rows", 3)
     assert scores["id"].to_pylist() == [0, 3]
     assert scores["calibrated"].to_pylist() == pytest.approx([0.25, 0.75])

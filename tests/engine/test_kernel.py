@@ -1,8 +1,10 @@
 """The cache of compiled code saves time, and can never stop a start."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -61,3 +63,12 @@ def test_code_cached_by_another_release_is_not_run(run):
     newer = "import importlib.metadata as m\nm.version = lambda name: '99.0'"
 
     assert (run(), run(newer)) == (COMPILED, COMPILED)
+
+
+def test_the_images_compiled_code_serves_on_another_processor(run):
+    dockerfile = (Path(__file__).parents[2] / "docker" / "Dockerfile").read_text()
+    variables = dict(re.findall(r"(NUMBA_CPU_\w+)=(\S*)", dockerfile))
+    another = "import llvmlite.binding as llvm\nllvm.get_host_cpu_name = lambda: 'another'\n"
+    another += "llvm.get_host_cpu_features = llvm.FeatureMap"
+
+    assert (run(**variables), run(another, **variables)) == (COMPILED, CACHED)

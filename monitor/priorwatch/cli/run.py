@@ -16,6 +16,7 @@ _DAEMON: flags.Flags = (
     *KAFKA,
     ("--delivery", "kafka.delivery", "MODE", "exactly-once (default) or at-least-once"),
     ("--labels-topic", "labels.topic", "TOPIC", "late labels to join by id"),
+    ("--olddir", "input.olddir", "DIR", "with --follow: another folder that holds rotations"),
     ("--http", "http.listen", "[HOST:]PORT", "serve a live page and metrics (default: 127.0.0.1)"),
 )
 

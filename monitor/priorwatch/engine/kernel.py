@@ -9,6 +9,7 @@ kernel holds no inner function: inlining one makes Numba drop stores to arrays f
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
+from glob import glob
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,7 +76,7 @@ def _forgiving_cache() -> Any:
         """An image's compiled code is of use even where it cannot be added to."""
 
         def ensure_cache_path(self) -> None:
-            with suppress(OSError):
+            if not glob("*.nbi", root_dir=self.get_cache_path()):
                 super().ensure_cache_path()
 
     class Located(caching.CompileResultCacheImpl):  # type: ignore[misc]

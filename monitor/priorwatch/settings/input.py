@@ -86,5 +86,7 @@ class InputSettings(Section):
     """Unset: told from the file's first bytes."""
     delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8-sig"
+    olddir: str | None = None
+    """The folder that followed files are rotated into, if it is not found by itself."""
     batch_rows: Annotated[int, Field(ge=1, le=10_000_000)] = 600_000
     """The most rows read at a time. It changes speed and memory, never a result."""

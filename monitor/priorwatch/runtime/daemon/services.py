@@ -31,7 +31,7 @@ log = structlog.get_logger()
 
 STALLED_AFTER = 300.0
 """Seconds without a ``beat`` after which the daemon is unhealthy."""
-_NEED_RESTART = ("kafka", "http", "labels.file", "labels.topic")
+_NEED_RESTART = ("kafka", "http", "labels.file", "labels.topic", "input.olddir")
 
 
 def load_and_warn(config: Config) -> Catalog:
