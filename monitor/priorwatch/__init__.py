@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from priorwatch.api.batch import estimate, evaluate
     from priorwatch.api.client import PolicyClient
     from priorwatch.api.monitor import Monitor
+    from priorwatch.api.notebook import Replay, ReportPage, replay
     from priorwatch.api.results import Correction, Result
     from priorwatch.api.river import RiverClassifier, RiverDetector
     from priorwatch.api.sklearn import SklearnClassifier as SklearnClassifier
@@ -25,6 +26,8 @@ __all__ = [
     "Monitor",
     "Policy",
     "PolicyClient",
+    "Replay",
+    "ReportPage",
     "Result",
     "RiverClassifier",
     "RiverDetector",
@@ -33,6 +36,7 @@ __all__ = [
     "estimate",
     "evaluate",
     "metrics",
+    "replay",
     "stats",
 ]
 
@@ -43,6 +47,8 @@ _HOMES = {
     "Monitor": "api.monitor",
     "Policy": "engine.records",
     "PolicyClient": "api.client",
+    "Replay": "api.notebook",
+    "ReportPage": "api.notebook",
     "Result": "api.results",
     "RiverClassifier": "api.river",
     "RiverDetector": "api.river",
@@ -50,6 +56,7 @@ _HOMES = {
     "Status": "engine.records",
     "estimate": "api.batch",
     "evaluate": "api.batch",
+    "replay": "api.notebook",
 }
 
 

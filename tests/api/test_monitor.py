@@ -62,7 +62,10 @@ def test_any_frame_in_any_batches_gives_what_replay_writes(tmp_path, shape):
     names = ["calibrated", "corrected", "decision", "policy"]
     assert table.select(names).drop_null() == cli.read(tmp_path / "scores.parquet").select(names)
     reasons = {row: why for row, why in enumerate(table["rejected"].to_pylist()) if why}
-    assert reasons == {r["row"]: r["reason"] for r in cli.read(tmp_path / "rejected.jsonl")}
+    assert reasons == {
+        r["row"]: r["reason"].replace("--scale", "scale=...")
+        for r in cli.read(tmp_path / "rejected.jsonl")
+    }
     assert list(reasons) == [5, 3000]
     policies = [policy for each in (*results, last) for policy in each.policies]
     assert msgspec.to_builtins(policies) == cli.read(tmp_path / "policies.jsonl")
@@ -268,10 +271,10 @@ def test_a_pickled_monitor_goes_on_like_the_original():
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
-        (lambda: Monitor(), "training-prior"),
+        (lambda: Monitor(), "give reference=.* or training_prior="),
         (lambda: Monitor("nowhere.csv"), "nowhere.csv"),
         (lambda: Monitor(REFERENCE["score"]), "no column 'label'"),
-        (lambda: Monitor(REFERENCE, "label"), "name a column by"),
+        (lambda: Monitor(REFERENCE, "truth"), "no column 'truth'; name it with label="),
         (lambda: Monitor(REFERENCE).update(pl.LazyFrame(STREAM)), "collect"),
         (lambda: Monitor([], []), "no rows"),
         (lambda: Monitor(REFERENCE["score"], [0, 1]), "differ in length"),

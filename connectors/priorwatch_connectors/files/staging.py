@@ -42,3 +42,12 @@ def staged(folder: Path, names: Collection[str], inputs: Iterable[str] = ()) -> 
             for path in created:
                 path.rmdir()
         raise
+
+
+def replace_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """Write a file so that a crash or a full disk leaves the old one whole."""
+    target = Path(path).resolve()
+    with staged(target.parent, [target.name]) as stage, (stage / target.name).open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""Posting JSON to a URL that may itself be a secret."""
+"""Posting and fetching JSON at a URL that may itself be a secret."""
 
 import base64
 import math
@@ -50,26 +50,9 @@ class Endpoint:
 
     def post(self, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         """Send ``body`` once; raise ``DeliveryError`` unless the answer is 2xx and in time."""
-        with self._deadline():
-            try:
-                response = self._pool.request(
-                    "POST",
-                    self.url,
-                    body=body,
-                    headers={**self._headers, **(headers or {})},
-                    timeout=self._timeout,
-                    retries=False,
-                    redirect=False,
-                    preload_content=False,
-                )
-            except HTTPError as error:
-                # The library's own text can quote the URL.
-                cause = getattr(error.__context__, "strerror", None)
-                name = type(error).__name__
-                raise DeliveryError(f"{name}: {cause}" if cause else name) from None
-            # The body is never read: it may be endless, or echo a secret.
-            response.close()
-            response.release_conn()
+        # The answer's body is never read: it may be endless, or echo a secret.
+        with self._request("POST", body, headers or {}) as (response, _):
+            pass
         if response.status == HTTPStatus.GONE:
             raise DeliveryError("HTTP 410; no more is sent until a reload", wait=math.inf)
         if not 200 <= response.status < 300:
@@ -79,12 +62,52 @@ class Endpoint:
                 wait=_wait(response.headers.get("Retry-After", "0")),
             )
 
+    def get(self, most: int) -> bytes:
+        """Fetch at most ``most`` bytes; raise ``DeliveryError`` unless all come, and in time."""
+        body = bytearray()
+        with self._request("GET", None, {}) as (response, late):
+            if response.status != HTTPStatus.OK:
+                raise DeliveryError(f"HTTP {response.status}")
+            # By now the socket may be the response's alone, which the deadline cannot shut.
+            while not late.is_set() and (piece := response.read1(1 << 16)):
+                body += piece
+                if len(body) > most:
+                    raise DeliveryError(f"the answer has more than {most:,} bytes")
+        return bytes(body)
+
+    @contextmanager
+    def _request(
+        self, method: str, body: bytes | None, headers: Mapping[str, str]
+    ) -> Iterator[tuple[urllib3.BaseHTTPResponse, threading.Event]]:
+        with self._deadline() as late:
+            try:
+                response = self._pool.request(
+                    method,
+                    self.url,
+                    body=body,
+                    headers={**self._headers, **headers},
+                    timeout=self._timeout,
+                    retries=False,
+                    redirect=False,
+                    preload_content=False,
+                )
+                try:
+                    yield response, late
+                finally:
+                    response.close()
+                    response.release_conn()
+            except HTTPError as error:
+                # The library's own text can quote the URL.
+                cause = getattr(error.__context__, "strerror", None)
+                name = type(error).__name__
+                raise DeliveryError(f"{name}: {cause}" if cause else name) from None
+
     def _connect(self, **options: Any) -> Any:
         self._connection = self._new_connection(**options)
         return self._connection
 
     @contextmanager
-    def _deadline(self) -> Iterator[None]:
+    def _deadline(self) -> Iterator[threading.Event]:
         """Hang up at the timeout. A socket's own starts again with every byte that arrives."""
         done, late = threading.Event(), threading.Event()
 
@@ -100,7 +123,7 @@ class Endpoint:
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()
         try:
-            yield
+            yield late
         finally:
             done.set()
             watcher.join()

@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
 from priorwatch.api import frames
+from priorwatch.api.keywords import TASKS, as_keywords, configure, keywords_in_errors, with_label
 from priorwatch.api.reader import Batch
 from priorwatch.api.results import Result
 from priorwatch.api.serving import score_reader
-from priorwatch.api.setup import HOLDS_LABELS, configure, set_up, source_of, warn_of_segments
+from priorwatch.api.setup import HOLDS_LABELS, set_up, source_of, warn_of_segments
 from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.convertible import Records
 from priorwatch.engine.scorer import score
 from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.span import stream_span
 from priorwatch.settings.evaluate import EvaluateOptions
-from priorwatch_connectors.errors import ConnectorError
 
 if TYPE_CHECKING:
     from priorwatch.runtime.evaluate import Evaluation
@@ -42,7 +44,7 @@ def estimate_with(catalog: Catalog, batch: Batch) -> Result:
     estimator.add(batch.events)
     estimates = estimator.finish()
     parts, rejects, _ = score(batch.events, catalog, estimator.book)
-    return Result.of(batch, parts, rejects, estimates=estimates)
+    return Result.of(batch, parts, rejects, estimates=Records(estimates))
 
 
 def evaluate(
@@ -50,17 +52,34 @@ def evaluate(
 ) -> "Evaluation":
     """Measure a model as ``priorwatch evaluate`` does: on a file, a frame, or scores and labels.
 
-    ``settings`` are those of :class:`Monitor`, and ``options`` the fields of ``EvaluateOptions``.
+    ``settings`` are those of :class:`Monitor`, and the command's own flags, such as ``beta``.
+    ``options`` gives the latter as the fields of ``EvaluateOptions`` instead.
     """
     from priorwatch.runtime.evaluate import evaluate as measure
 
-    config, classes = configure(settings)
+    chosen = _options(options or {}, settings)
+    label, rest = with_label(label, settings)
+    config, classes = configure(rest)
+    with keywords_in_errors():
+        if not isinstance(log, str | os.PathLike):
+            result = measure(source_of(log, label, classes, config)[0], config, chosen)
+        elif label is None:
+            result = measure([os.fspath(log)], config, chosen)
+        else:
+            raise InputError(HOLDS_LABELS)
+    return replace(result, warnings=list(map(as_keywords, result.warnings)))
+
+
+def _options(given: Mapping[str, Any], settings: dict[str, Any]) -> EvaluateOptions:
+    """Take the keywords of an evaluation out of ``settings``."""
+    tree = {"regression": {}, **given} if settings.pop("regression", False) else dict(given)
+    for name in [name for name in settings if name in TASKS or name in ("beta", "model")]:
+        if (value := settings.pop(name)) is not None:
+            task = TASKS.get(name)
+            tree |= {task: {**(tree.get(task) or {}), name: value}} if task else {name: value}
     try:
-        chosen = EvaluateOptions.model_validate(options or {})
-        if isinstance(log, str | os.PathLike):
-            if label is not None:
-                raise InputError(HOLDS_LABELS)
-            return measure([os.fspath(log)], config, chosen)
-        return measure(source_of(log, label, classes, config)[0], config, chosen)
-    except (ValidationError, ConnectorError) as error:
-        raise InputError(str(error)) from None
+        return EvaluateOptions.model_validate(tree)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{first['loc'][:2][-1]}: {reason}") from None

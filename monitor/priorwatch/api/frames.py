@@ -131,14 +131,16 @@ def score_columns(scores: Any) -> list[pa.Array] | pa.Array:
     return columns if len(columns) > 1 else columns[0]
 
 
-def table_rows(table: Any, decoder: Decoder, extra: Mapping[str, Any]) -> Rows:
+def table_rows(table: Any, decoder: Decoder | None, extra: Mapping[str, Any]) -> Rows:
     """A table's columns, and ``extra`` ones, in which a single value stands for every row.
 
-    A column that the decoder does not use is left unread, whatever it holds.
+    A column that the decoder does not use is left unread, whatever it holds. With no decoder, all
+    are read.
     """
     if not hasattr(table, "__len__"):
         raise InputError("expected a frame that holds its rows; collect a lazy one first")
-    roots = {path.partition(".")[0] for path in decoder.paths}
+    paths, uses = (decoder.paths, decoder.uses) if decoder else ((), lambda _: True)
+    roots = {path.partition(".")[0] for path in paths}
     if is_records(table):
         if not all(isinstance(record, Mapping) for record in table):
             raise InputError("expected every event in the list to be a mapping")
@@ -148,16 +150,16 @@ def table_rows(table: Any, decoder: Decoder, extra: Mapping[str, Any]) -> Rows:
         records = [
             dict(zip(inner, values, strict=True)) for values in zip(*inner.values(), strict=True)
         ]
-        table |= nested_columns(records, decoder.paths, decoder.uses)
+        table |= nested_columns(records, paths, uses)
     keys = list(table if isinstance(table, Mapping) else _names(table))
     if len(set(keys)) < len(keys):
         raise InputError("two columns have the same name")
     # A pandas index counts among the columns, as it does once the frame is saved.
     index = table.index if hasattr(table, "set_index") else None
-    levels = [name for name in getattr(index, "names", ()) if name and decoder.uses(str(name))]
+    levels = [name for name in getattr(index, "names", ()) if name and uses(str(name))]
     given = {str(name): table.index.get_level_values(name) for name in levels}
     given |= {
-        name: table[key] if decoder.uses(name) or name in roots else None
+        name: table[key] if uses(name) or name in roots else None
         for name, key in zip(distinct_names(list(map(str, keys))), keys, strict=True)
     } | dict(extra)
     for name, values in given.items():
@@ -172,4 +174,4 @@ def table_rows(table: Any, decoder: Decoder, extra: Mapping[str, Any]) -> Rows:
     for name, value in given.items():
         if name not in columns:
             columns[name] = pa.repeat(column([value])[0], rows)
-    return Rows(columns, np.arange(1, rows + 1), nested=nested_members(columns, decoder.paths))
+    return Rows(columns, np.arange(1, rows + 1), nested=nested_members(columns, paths))

@@ -5,28 +5,34 @@ import threading
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
 from priorwatch.api import frames
 from priorwatch.api.batch import estimate_with
+from priorwatch.api.keywords import keywords_in_errors
 from priorwatch.api.reader import Reader, named_rows
 from priorwatch.api.results import Result
 from priorwatch.api.serving import Serving
 from priorwatch.api.setup import Pathname, Setup, set_up, warn_of_segments
-from priorwatch.api.storage import replace_file
 from priorwatch.config import load_config
 from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.convertible import Records
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Command, Policy, Status, Update
 from priorwatch.engine.reference.baseline import Baseline, dump_baselines, load_baselines
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
+from priorwatch.runtime.daemon.history import History
 from priorwatch.runtime.loading import load_catalog
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
+from priorwatch_connectors.files.staging import replace_file
+
+if TYPE_CHECKING:
+    from priorwatch.api.notebook import ReportPage
 
 MOST_ALERTS = 1000
 _SAVED_SETTINGS = {"input", "costs", "monitor", "limits", "labels", "models"}
@@ -47,8 +53,8 @@ class Monitor(Serving):
     ``reference`` is an array of scores with their ``label``, a labelled data frame, or the path
     of a labelled log or a baseline. Without labels, give ``training_prior``. ``settings`` are
     ``config`` (a TOML file), any top-level key of such a file, ``classes`` (those of an array's
-    columns, if they are not sorted), and ``cost_fp``, ``cost_fn``, ``positive``, ``scale`` and
-    ``label_delay``. With ``late_labels``, events need an id, and :meth:`add_labels` takes labels.
+    columns, if they are not sorted), and any flag of ``replay``, such as ``score`` or ``cost_fn``.
+    With ``late_labels``, events need an id, and :meth:`add_labels` takes labels.
 
     >>> import numpy as np
     >>> from priorwatch.simulate import simulate
@@ -84,6 +90,7 @@ class Monitor(Serving):
         self._events = Reader(catalog, decoder, needed_columns(config), classes)
         self._engine, self._lock = engine, threading.Lock()
         self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
+        self._history = History()
 
     def update(self, scores: Any, /, **columns: Any) -> Result:
         """Score a batch and learn from it. Each row is corrected using earlier rows only.
@@ -97,8 +104,10 @@ class Monitor(Serving):
             batch = self._events.read(scores, columns)
             warn_of_segments(self._setup.catalog, batch.events)
             parts, rejects, update = self._engine.feed(batch.events)
+            self._history.count(parts, rejects, self._setup.config.monitor.max_keys)
             return Result.of(batch, parts, rejects, **self._note(update)._asdict())
 
+    @keywords_in_errors()
     def add_labels(self, ids: Any, labels: Any, ts: Any = None) -> None:
         """Take labels for earlier events. They count from the next update, or from their ``ts``."""
         config = self._setup.config
@@ -136,15 +145,15 @@ class Monitor(Serving):
         return self._setup.catalog.fields
 
     @property
-    def alerts(self) -> list[Alert]:
+    def alerts(self) -> Records[Alert]:
         """The last 1,000 alerts, oldest first."""
         with self._lock:
-            return list(self._alerts)
+            return Records(self._alerts)
 
-    def statuses(self) -> list[Status]:
+    def statuses(self) -> Records[Status]:
         """Where each model and segment stands."""
         with self._lock:
-            return self._engine.learner.status()
+            return Records(self._engine.learner.status())
 
     def status(self, model: str | None = None, *, segment: str | None = None) -> Status:
         """Where one model or segment stands."""
@@ -154,6 +163,19 @@ class Monitor(Serving):
             keys = [s.model + (f" in {s.segment}" if s.segment else "") for s in statuses[:20]]
             raise InputError(f"name one of those being followed: {', '.join(keys)}")
         return found[0]
+
+    def report(self, path: Pathname | None = None) -> "ReportPage":
+        """The page of the stream so far. It shows in a notebook, and is saved at ``path``."""
+        from priorwatch.api.notebook import report_so_far
+
+        self._history.set_statuses(self.statuses())
+        report = report_so_far(self._history.view(), self._setup.catalog, self.alerts)
+        if path is not None:
+            report.save(path)
+        return report
+
+    def __repr__(self) -> str:
+        return f"<Monitor of {self.statuses()!r}>"
 
     def freeze(self, model: str | None = None, **order: Any) -> list[Policy]:
         """Keep the present policy until :meth:`release`. ``order``: ``segment`` and ``note``."""
@@ -197,12 +219,15 @@ class Monitor(Serving):
     def _note(self, update: Update) -> Update:
         self._corrector = self._corrector.after(update.policies)
         self._alerts += update.alerts
+        self._history.add(update)
         return update
 
+    @keywords_in_errors()
     def save(self, path: Pathname) -> None:
         """Write the settings, baselines and state as one file of versioned data, atomically."""
         replace_file(path, self.__getstate__())
 
+    @keywords_in_errors()
     def save_baseline(self, path: Pathname) -> None:
         """Write the baselines as ``priorwatch fit`` does, for the daemon or a client."""
         replace_file(path, dump_baselines(self.baselines))

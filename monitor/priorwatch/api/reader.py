@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from priorwatch.api import frames
+from priorwatch.api.keywords import keywords_in_errors
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.classes import Classes
@@ -107,6 +108,7 @@ class Reader:
         classes = class_order(baseline.classes, self._stated)
         return Batch(self._decode(scores, columns, self._needs, classes, span), classes)
 
+    @keywords_in_errors()
     def _decode(
         self,
         data: Any,

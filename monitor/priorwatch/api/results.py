@@ -4,16 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from priorwatch.api.keywords import as_keywords
 from priorwatch.api.reader import Batch
 from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.convertible import Tabular
 from priorwatch.engine.records import Alert, Policy, Timeline
 from priorwatch.engine.scorer import Scored
 from priorwatch.errors import InputError
 from priorwatch.runtime.outputs import timeline_columns
+from priorwatch.words import count
 from priorwatch_connectors.files.records import to_array
 
 if TYPE_CHECKING:
@@ -30,7 +34,7 @@ class Correction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Tabular):
     """One entry for each row of a batch, in its order.
 
     A rejected row has NaN scores, the decision None, the policy -1, and its reason in ``rejects``.
@@ -71,14 +75,16 @@ class Result:
             actions += part.actions
         actions += [None] * bool(rejects)
         decision = np.array(actions, None if len(set(map(type, actions))) == 1 else object)[choice]
-        return cls(scores[0], scores[1], classes, decision, policy, rejects, **news)
+        reasons = {row: as_keywords(why) for row, why in rejects.items()}
+        return cls(scores[0], scores[1], classes, decision, policy, reasons, **news)
 
     def __len__(self) -> int:
         return len(self.policy)
 
     def __repr__(self) -> str:
-        counts = {"rows": len(self), "rejects": len(self.rejects), "alerts": len(self.alerts)}
-        return f"<Result: {', '.join(f'{each:,} {name}' for name, each in counts.items())}>"
+        counts = {"row": len(self), "reject": len(self.rejects), "alert": len(self.alerts)}
+        head = ", ".join(count(each, name) for name, each in counts.items())
+        return "\n  ".join([f"<Result: {head}>", *map(repr, [*self.estimates, *self.alerts][:3])])
 
     @property
     def accepted(self) -> Bools:
@@ -104,6 +110,16 @@ class Result:
         columns["policy"] = pa.array(self.policy, mask=~self.accepted)
         columns["rejected"] = pa.array(map(self.rejects.get, range(len(self))), pa.string())
         return pa.table(columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What JSON holds: a record for each row of :meth:`table`, and what the batch led to."""
+        news = {"alerts": self.alerts, "policies": self.policies, "estimates": self.estimates}
+        rows = self.table().to_pylist()
+        return {"rows": rows} | {key: [each.to_dict() for each in own] for key, own in news.items()}
+
+    def to_json(self) -> str:
+        """:meth:`to_dict` as text."""
+        return msgspec.json.encode(self.to_dict()).decode()
 
     def timeline(self) -> pa.Table:
         """The blocks that this batch closed, as in ``timeline.parquet``."""

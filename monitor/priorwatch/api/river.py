@@ -8,9 +8,9 @@ import numpy as np
 from river import base
 
 from priorwatch.api import frames
+from priorwatch.api.keywords import configure
 from priorwatch.api.monitor import Monitor, labels_by_decision
 from priorwatch.api.results import Correction
-from priorwatch.api.setup import configure
 from priorwatch.engine.records import Alert
 from priorwatch.engine.reference.fitting import LEAST_ROWS
 from priorwatch.errors import InputError

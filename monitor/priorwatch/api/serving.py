@@ -6,6 +6,7 @@ from priorwatch.api.corrector import Corrector
 from priorwatch.api.reader import Reader
 from priorwatch.api.results import Correction, Result
 from priorwatch.api.setup import Setup
+from priorwatch.engine.policy.portable import portable
 from priorwatch.engine.records import Policy
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.columns import Decoder
@@ -63,3 +64,7 @@ class Serving:
     ) -> Policy:
         """The policy that such an event would be given now."""
         return self._current().route(model, version, segment).policy
+
+    def portable_policy(self, model: str | None = None, **where: Any) -> dict[str, Any]:
+        """The same as JSON holds it, with the ``rule`` by which any language can apply it."""
+        return portable(self.policy(model, **where), self._setup.catalog)

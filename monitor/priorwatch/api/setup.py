@@ -1,16 +1,14 @@
 """From a caller's reference and keywords to a configuration and a catalog."""
 
 import os
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from priorwatch.api import frames
+from priorwatch.api.keywords import configure, keywords_in_errors, warn, with_label
 from priorwatch.api.reader import class_order, named_rows
-from priorwatch.config import Config, load_config
+from priorwatch.config import Config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.rows.classes import Classes
 from priorwatch.engine.rows.events import Events
@@ -26,21 +24,10 @@ from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import Chunk, Source, decode_rows, fit_decoder, read_logs
 from priorwatch.runtime.reading.span import reference_span
 from priorwatch.settings.flags import SPAN
-from priorwatch_connectors.errors import ConnectorError
 
 Pathname: TypeAlias = str | os.PathLike[str]
 
-HOLDS_LABELS = 'give labels with an array or a frame; name a column by input={"label": NAME}'
-_SHORTCUTS = {
-    "cost_fp": ("costs", "fp"),
-    "cost_fn": ("costs", "fn"),
-    "label_delay": ("labels", "delay"),
-    "positive": ("input", "positive"),
-    "scale": ("input", "scale"),
-    "brokers": ("kafka", "brokers"),
-    "topic": ("kafka", "topic"),
-    "client": ("kafka", "client"),
-}
+HOLDS_LABELS = "label= takes the true classes of a reference in memory, or a column's name"
 
 
 class Setup(NamedTuple):
@@ -52,39 +39,12 @@ class Setup(NamedTuple):
     """The class of each column of an array, if the caller has said."""
 
 
-def configure(settings: Mapping[str, Any]) -> tuple[Config, list[str] | None]:
-    """Read keywords: ``config``, ``classes``, shortcuts, and the file's own top-level keys."""
-    given = {key: value for key, value in settings.items() if value is not None}
-    if not isinstance(given.get("labels", {}), Mapping):
-        raise InputError("labels= takes the [labels] settings; give the true classes as label=")
-    path = given.pop("config", None)
-    classes = frames.spelt(given.pop("classes")) if "classes" in given else None
-    prior: Any = given.get("training_prior")
-    if isinstance(prior, list | tuple | np.ndarray):
-        names = classes or range(len(prior))
-        if len(names) != len(prior):
-            raise InputError(f"training_prior has {len(prior)} shares for {len(names)} classes")
-        given["training_prior"] = dict(zip(names, prior, strict=True))
-    elif hasattr(prior, "items"):  # A pandas series names its classes too.
-        given["training_prior"] = dict(prior.items())
-    tree = _as_in_a_file(given)
-    for keyword, (table, key) in _SHORTCUTS.items():
-        if keyword in tree and isinstance(tree.setdefault(table, {}), dict):
-            tree[table][key] = tree.pop(keyword)
-    return load_config(path, tree), classes
-
-
-def _as_in_a_file(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {str(frames.plain(key)): _as_in_a_file(each) for key, each in value.items()}
-    return os.fspath(value) if isinstance(value, os.PathLike) else frames.plain(value)
-
-
 def set_up(reference: Any, label: Any, settings: Mapping[str, Any], log: Any = None) -> Setup:
     """Fit or read every baseline, and pass on what is doubtful about them as warnings.
 
     ``since``, ``until`` and ``reference_until`` pick rows of the ``log``, or else of the reference.
     """
+    label, settings = with_label(label, settings)
     picks = log is None and any(settings.get(key) is not None for _, key, _, _ in SPAN)
     if log is not None and reference is None and configure(settings)[0].reference_until:
         reference, picks = log, True
@@ -95,7 +55,7 @@ def set_up(reference: Any, label: Any, settings: Mapping[str, Any], log: Any = N
     config, classes = configure(settings)
     if config.reference_until and reference is not None and log is not None and not picks:
         raise InputError("give a reference or reference_until, not both")
-    try:
+    with keywords_in_errors():
         fitted, prior = None, config.training_prior
         if reference is not None:
             source: Source = partial(read_logs, [os.fspath(reference)] if is_path else [])
@@ -106,27 +66,21 @@ def set_up(reference: Any, label: Any, settings: Mapping[str, Any], log: Any = N
             )
             fitted = fit_reference(config, events, prior)
         catalog = load_catalog(config, fitted=fitted)
-    except ConnectorError as error:
-        raise InputError(str(error)) from None
     doubts = [message for model in catalog.models.values() for message in model.baseline.warnings]
-    for message in dict.fromkeys(doubts + lost_fields(catalog)):
-        warnings.warn(message, stacklevel=3)
+    warn(doubts + lost_fields(catalog), stacklevel=3)
     return Setup(config, catalog, classes)
 
 
 def warn_of_segments(catalog: Catalog, events: Events, stacklevel: int = 3) -> None:
     """Only a batch can show that segments are lost, since they may come with it by keyword."""
     if events.segment is None and len(events):
-        for message in lost_segments(catalog, 'input={"segment": NAME}, or give segment=...'):
-            warnings.warn(message, stacklevel=stacklevel)
+        warn(lost_segments(catalog, "segment=..."), stacklevel)
 
 
 def source_of(
     data: Any, label: Any, classes: list[str] | None, config: Config
 ) -> tuple[Source, list[str] | None]:
     """Rows in memory, and the class of each column if they are an array of several."""
-    if isinstance(label, str):
-        raise InputError(HOLDS_LABELS)
     data = frames.in_memory(data, config.input.score)
     if not frames.is_table(data):
         data = frames.score_columns(data)

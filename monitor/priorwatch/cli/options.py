@@ -1,6 +1,5 @@
 """The flags of ``settings.flags``. A flag's ``dest`` is its dotted configuration key."""
 
-import glob
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -34,9 +33,9 @@ def add_logs(parser: ArgumentParser) -> None:
 
 def input_files(config: Config, args: Namespace) -> list[str]:
     """Every file that the settings point to, so that no output replaces one."""
-    named = [args.config, config.reference, config.labels.file]
-    named += [model.reference for model in config.models.values()]
-    return [path for name in named if name for path in (name, *glob.glob(name))]
+    from priorwatch.runtime.loading import named_files
+
+    return named_files(config) + [args.config] * bool(args.config)
 
 
 def config_from(args: Namespace) -> Config:

@@ -9,12 +9,10 @@ from priorwatch.cli.closing import close
 from priorwatch.cli.printing import say
 from priorwatch.config import Config
 from priorwatch.errors import InputError
-from priorwatch.report.brief import MOST, brief
 from priorwatch.report.markup import FILE
-from priorwatch.report.monitoring import finished_run, run_page
-from priorwatch.runtime.offline.replay import FILES, replay
+from priorwatch.runtime.offline.replay import FILES
+from priorwatch.runtime.offline.reporting import replay_with_report
 from priorwatch.settings import flags
-from priorwatch.words import sources
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
 
@@ -46,15 +44,6 @@ def replay_into(
             from priorwatch.runtime.daemon.alerting import replay_hooks
 
             send = stack.enter_context(replay_hooks(config.hooks))
-        summary, catalog, backtest, traces = replay(logs, config, folder, send)
-        finished = finished_run(summary, catalog, traces, backtest.curves)
-        (folder / FILE).write_bytes(run_page(finished, sources(logs)))
-    kinds = ", ".join(f"{total} {kind}" for kind, total in summary["incidents_by_kind"].items())
-    # No model's lines speak of a model that has no baseline, or of the cap on their number.
-    strays = [
-        alert["message"]
-        for alert in finished.incidents
-        if alert["status"] == "firing" and alert["model"] not in summary["models"]
-    ]
-    close(summary, [*brief(finished.models), *strays[:MOST], f"incidents: {kinds or 'none'}"], out)
+        summary, lines = replay_with_report(logs, config, folder, send)
+    close(summary, lines, out)
     say(f"report in {Path(out) / FILE}")

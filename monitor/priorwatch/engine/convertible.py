@@ -1,6 +1,6 @@
 """Public records as plain values, JSON and frames. Arrow is imported only for a frame."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -59,23 +59,28 @@ class Records(Tabular, list[R]):
 
     def table(self) -> "pa.Table":
         """A row for each record. A field's members are columns such as ``estimate_1``."""
-        import pyarrow as pa
-
-        rows = [_flat(record.to_dict()) for record in self]
-        columns = {}
-        for name in dict.fromkeys(name for row in rows for name in row):
-            values = [row.get(name) for row in rows]
-            try:
-                column = pa.array(values)
-            except pa.ArrowException:
-                column = pa.array([None if value is None else str(value) for value in values])
-            is_time = name in ("ts", "onset_ts", "policy_ts")
-            columns[name] = column.cast(pa.timestamp("us", "UTC")) if is_time else column
-        return pa.table(columns)
+        return records_table(record.to_dict() for record in self)
 
     def __repr__(self) -> str:
         more = [f"and {len(self) - _MOST_SHOWN:,} more"] * (len(self) > _MOST_SHOWN)
         return "[" + ",\n ".join([*map(repr, self[:_MOST_SHOWN]), *more]) + "]"
+
+
+def records_table(records: Iterable[Mapping[str, Any]]) -> "pa.Table":
+    """A row for each JSON object."""
+    import pyarrow as pa
+
+    rows = [_flat(record) for record in records]
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row.get(name) for row in rows]
+        try:
+            column = pa.array(values)
+        except (pa.ArrowException, OverflowError):
+            column = pa.array([None if value is None else str(value) for value in values])
+        is_time = name in ("ts", "onset_ts", "policy_ts")
+        columns[name] = column.cast(pa.timestamp("us", "UTC")) if is_time else column
+    return pa.table(columns)
 
 
 def _flat(record: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from priorwatch.engine.catalog import Catalog
 from priorwatch.report import scores, tables
+from priorwatch.report.canary import canary_section
 from priorwatch.report.charts import RULES
 from priorwatch.report.markup import (
     Part,
@@ -50,6 +51,7 @@ class Run(NamedTuple):
     warnings: Sequence[str] = ()
     policies: Sequence[Record] = ()
     curves: CurvesByRule = lambda model, rules: {}
+    canaries: Sequence[Record] = ()
 
 
 def finished_run(
@@ -72,10 +74,11 @@ def finished_run(
         examples=summary["rejected_examples"],
         warnings=summary["warnings"],
         curves=curves,
+        canaries=summary["canaries"],
     )
 
 
-def run_page(run: Run, source: str, *, live: bool = False) -> bytes:
+def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay") -> bytes:
     """The verdict on the most pressing model or segment, and then the evidence."""
     models, many = run.models, len(run.models) > 1
     verdict = judge(models[0].lead, name_model=many) if models else _nothing(live)
@@ -98,13 +101,14 @@ def run_page(run: Run, source: str, *, live: bool = False) -> bytes:
     facts = [source, count(run.accepted, "row") + " scored since this process started" * live]
     facts += [count(len(models), "model")] * many
     return document(
-        "Live" if live else "Replay",
+        "Live" if live else kind,
         facts,
         verdict.headline,
         opening(verdict, _also(run)),
         notices(warnings),
         tiles(_figures(models[0].lead)) if models else None,
         grid(tables.standings(models, "model", links=live), columns=1) if many else None,
+        canary_section(run.canaries),
         el("h2.model", f"Model {models[0].name}") if many else None,
         _priors(models[0], *_LEAD) if models else None,
         grid(incidents, columns=1),

@@ -1,5 +1,6 @@
 """Turns the configuration into a catalog: a baseline, costs and limits for each model."""
 
+import glob
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -40,6 +41,12 @@ def load_catalog(
     if not config.input.segment and any(model.segment_costs for model in models):
         raise InputError("some segments have costs of their own, but input.segment is not set")
     return Catalog(models, config.monitor, config.labels)
+
+
+def named_files(config: Config) -> list[str]:
+    """Every file of data that the settings point to, so that no output replaces one."""
+    named = [config.reference, config.labels.file, *(m.reference for m in config.models.values())]
+    return [path for name in named if name for path in (name, *glob.glob(name))]
 
 
 def mismatches(config: Config, catalog: Catalog) -> list[str]:

@@ -1,14 +1,15 @@
 """The daemon's page: the report of a replay, made from what the daemon remembers."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from threading import Lock
 
 from msgspec import to_builtins
 
+from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.records import Alert
 from priorwatch.report.monitoring import Run, run_page
-from priorwatch.report.stream import gather
+from priorwatch.report.stream import Record, gather
 from priorwatch.runtime.daemon.history import View
 from priorwatch.runtime.daemon.http import Response
 from priorwatch.runtime.daemon.services import Services
@@ -36,21 +37,27 @@ class LivePage:
 
     def _make(self, first: str | None) -> bytes:
         services = self._services
-        view, catalog = services.history.view(), services.catalog
-        incidents = to_builtins(_incidents(view)) + services.strays(view.statuses)
-        statuses = to_builtins(view.statuses)
-        models = gather(catalog, statuses, incidents, view.timelines) if catalog else []
-        models.sort(key=lambda stream: stream.model.name != first)
-        trouble = services.why_unready()
-        run = Run(
-            models,
-            incidents,
-            accepted=view.events.total(),
-            rejects=view.rejects,
-            warnings=[f"the daemon is not ready: {trouble}"] if trouble else [],
-            policies=to_builtins([view.current[key] for key in view.current if key[1] is None]),
-        )
+        view, trouble = services.history.view(), services.why_unready()
+        run = run_so_far(view, services.catalog, services.strays(view.statuses), first)
+        run = run._replace(warnings=[f"the daemon is not ready: {trouble}"] if trouble else [])
         return run_page(run, services.config.kafka.topic or "", live=True)
+
+
+def run_so_far(
+    view: View, catalog: Catalog | None, strays: Sequence[Record], first: str | None = None
+) -> Run:
+    """``strays`` are the incidents that no status lists, and the model ``first`` leads."""
+    incidents = [*to_builtins(_incidents(view)), *strays]
+    statuses = to_builtins(view.statuses)
+    models = gather(catalog, statuses, incidents, view.timelines) if catalog else []
+    models.sort(key=lambda stream: stream.model.name != first)
+    return Run(
+        models,
+        incidents,
+        accepted=view.events.total(),
+        rejects=view.rejects,
+        policies=to_builtins([view.current[key] for key in view.current if key[1] is None]),
+    )
 
 
 def _incidents(view: View) -> list[Alert]:

@@ -3,23 +3,26 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from priorwatch.arrays import Ints
+from priorwatch.engine.convertible import Plain
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.keys import rows_by_model
 from priorwatch.errors import InputError
 from priorwatch.metrics import Curve, Figures
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import Chunk, fit_decoder
+from priorwatch.words import count, number
 
 _MOST_NAMED = 10
+_LEADING = ("precision", "recall", "roc_auc", "mean_cost", "rmse", "sera")
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Plain):
     """``facts`` say what was measured, and ``figures`` how it did. ``curves`` are thinned."""
 
     task: Literal["classification", "regression"]
@@ -36,6 +39,17 @@ class Evaluation:
             if value is None:
                 record[f"{name}_reason"] = self.figures.reasons[name]
         return record
+
+    def to_dict(self) -> dict[str, Any]:
+        """As ``evaluate --json`` prints it."""
+        return self.flat()
+
+    def __repr__(self) -> str:
+        shown = [name for name in _LEADING if self.figures.get(name) is not None]
+        figures = ", ".join(f"{name} {number(self.figures[name], 3)}" for name in shown)
+        return (
+            f"<Evaluation of {count(int(self.facts['rows']), 'row')}: {figures or 'see figures'}>"
+        )
 
 
 class Selection:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.scorer import Scored
 from priorwatch.runtime.offline.backtest import Backtest
+from priorwatch.runtime.offline.canary import Canaries
 from priorwatch.runtime.outputs import ScoreTable, encode_lines, reject_records
 from priorwatch.runtime.reading.logfile import Chunk
 from priorwatch_connectors.files.tables import TableWriter
@@ -28,7 +29,7 @@ class Results:
         self._layout = ScoreTable(catalog)
         self._scores = scores
         self._rejected = rejected
-        self.backtest = Backtest(catalog)
+        self.backtest, self._canaries = Backtest(catalog), Canaries()
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._read = self._strange_labels = 0
@@ -39,6 +40,7 @@ class Results:
         if len(rejects) < len(chunk.rows):
             self._scores.write(*self._layout.columns(chunk, parts))
             self.backtest.add(parts)
+            self._canaries.add(parts)
         self._rejected.write(encode_lines(list(reject_records(chunk, rejects, self._read))))
         for row in sorted(rejects):
             # What follows the colon is the row's own value.
@@ -82,6 +84,9 @@ class Results:
             **{key: largest.get(key) for key in ("threshold", "raw_threshold")},
             "costs": (largest.get("costs") or {}).get("overall"),
             "models": {record["model"]: record for record in models},
+            "canaries": self._canaries.summary(
+                {name for name, own in backtest.items() if own["selective_labels"]}
+            ),
         }
 
 
