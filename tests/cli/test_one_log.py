@@ -13,6 +13,7 @@ from priorwatch.config import load_config
 from priorwatch.runtime import loading
 from priorwatch.simulate import simulate
 from tests.support.cli import priorwatch, read
+from tests.support.following import Following
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 SPLIT, END = "2024-03-02T09:20Z", "2024-03-04 11:20"  # Rows 2,000 and 5,000.
@@ -58,6 +59,24 @@ def test_a_pipe_a_configuration_file_and_late_labels_can_be_split(log, monkeypat
     assert late["calibrated"] == apart["calibrated"]
 
 
+@pytest.mark.parametrize("name, split", [("log.csv", SPLIT), ("log.jsonl", 2000)])
+def test_a_followed_file_is_split_once_and_for_all(log, tmp_path, name, split):
+    apart = outputs("replay", "rest.csv", "--reference", "ref.csv")[0]
+    with Following(tmp_path / "live", "replaced.csv", name) as live:
+        text = log.to_json(orient="records", lines=True, double_precision=15)
+        lines = (log.to_csv(index=False) if name == "log.csv" else text).encode().splitlines()
+        live.write(lines[:4000])
+        flags = ["--reference-until", str(split), "--until", END]
+        live.start(*flags).settle(1999)
+        live.stop()
+        live.write(lines[4000:])
+        live.start(*flags).settle(3000)
+        live.stop()
+        events = live.records("corrected")
+    assert [int(event["id"]) for event in events] == apart["id"].to_pylist()
+    assert [event["corrected"] for event in events] == pytest.approx(apart["corrected"].to_pylist())
+
+
 def test_fit_and_evaluate_pick_rows_too(tmp_path):
     priorwatch("fit", "log.csv", "--until", SPLIT, "--out", "picked.json")
     priorwatch("fit", "ref.csv", "--out", "whole.json")
@@ -80,6 +99,20 @@ def test_python_takes_the_same_bounds(log):
     assert api.evaluate(log, since=2000).facts["rows"] == 4000
     for reference in (log, "log.csv"):
         assert api.Monitor(reference, until=split).baselines["default"].rows == 2000
+
+
+def test_a_log_that_overlaps_its_reference_is_warned_of_by_time_or_by_its_rows(log):
+    priorwatch("fit", "ref.csv")
+    log.drop(columns="ts")[1000:].to_csv("untimed.csv", index=False)
+    for command, reference in (("replay", "baseline.json"), ("estimate", "ref.csv")):
+        [warning] = outputs(command, "log.csv", "--reference", reference)[1]["warnings"]
+        assert "1,999 rows" in warning
+        assert "--since 2024-03-02T09:19:00Z" in warning
+        assert not outputs(command, "rest.csv", "--reference", reference)[1]["warnings"]
+    [warning] = outputs("replay", "untimed.csv", "--reference", "ref.csv", "--batch-rows", 99)[1][
+        "warnings"
+    ]
+    assert "repeats" in warning
 
 
 def test_rows_go_by_their_own_time_or_else_with_the_row_before(log):

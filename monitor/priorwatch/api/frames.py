@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from priorwatch.errors import InputError
+from priorwatch.runtime.reading.cells import unpack_cells
 from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.numbers import as_names
 from priorwatch_connectors.files.arrow import members, nested_members, plain_column
-from priorwatch_connectors.files.records import nested_columns, to_array
-from priorwatch_connectors.files.rows import Rows, distinct_names
+from priorwatch_connectors.files.records import nested_columns, to_array, unpacked
+from priorwatch_connectors.files.rows import Fault, Rows, distinct_names
 
 
 def plain(value: Any) -> Any:
@@ -86,6 +88,10 @@ def in_memory(data: Any, score: str) -> Any:
     """Read out an iterator, and take a pandas frame's row for the one event that it is."""
     if isinstance(data, pa.RecordBatchReader):
         return data.read_all()
+    first = data[0] if isinstance(data, list) and data else None
+    # A pipeline answers each input, or each batch of them, with a list of labels and scores.
+    if isinstance(first, list) and first and (is_records(first) or is_records(first[0])):
+        return [{"response": each} for each in data]
     if getattr(data, "ndim", 0) == 1 and hasattr(data, "items") and score in data.index:
         return [dict(data.items())]
     return list(data) if isinstance(data, Iterator) else data
@@ -140,10 +146,18 @@ def table_rows(table: Any, decoder: Decoder | None, extra: Mapping[str, Any]) ->
     if not hasattr(table, "__len__"):
         raise InputError("expected a frame that holds its rows; collect a lazy one first")
     paths, uses = (decoder.paths, decoder.uses) if decoder else ((), lambda _: True)
+    served = bool(decoder and (decoder.settings.layout or decoder.settings.predictions))
+    unpack = Unpacker(decoder) if decoder and (served or paths) else None
+    faults: Mapping[int, Fault] = {}
     roots = {path.partition(".")[0] for path in paths}
     if is_records(table):
         if not all(isinstance(record, Mapping) for record in table):
             raise InputError("expected every event in the list to be a mapping")
+        if unpack and unpack.concerns(table := list(map(dict, table))):
+            table, _, faults = unpacked(table, {}, unpack)
+        # A batch of refused responses has no fields, but it has rows.
+        extra = {"": [None] * len(table), **extra} if faults else extra
+        unpack, served = None, False
         names = {str(key): key for record in table for key in record}
         table = {name: [record.get(key) for record in table] for name, key in names.items()}
         inner = {root: table.pop(root) for root in roots if root in table}
@@ -159,7 +173,7 @@ def table_rows(table: Any, decoder: Decoder | None, extra: Mapping[str, Any]) ->
     levels = [name for name in getattr(index, "names", ()) if name and uses(str(name))]
     given = {str(name): table.index.get_level_values(name) for name in levels}
     given |= {
-        name: table[key] if uses(name) or name in roots else None
+        name: table[key] if served or uses(name) or name in roots else None
         for name, key in zip(distinct_names(list(map(str, keys))), keys, strict=True)
     } | dict(extra)
     for name, values in given.items():
@@ -174,4 +188,5 @@ def table_rows(table: Any, decoder: Decoder | None, extra: Mapping[str, Any]) ->
     for name, value in given.items():
         if name not in columns:
             columns[name] = pa.repeat(column([value])[0], rows)
-    return Rows(columns, np.arange(1, rows + 1), nested=nested_members(columns, paths))
+    found = Rows(columns, np.arange(1, rows + 1), faults, nested_members(columns, paths))
+    return unpack_cells(unpack, found) if unpack else found

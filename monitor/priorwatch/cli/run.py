@@ -1,10 +1,10 @@
 """``priorwatch run``: the daemon, on a Kafka topic or a growing file."""
 
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from pathlib import Path
 
 from priorwatch.cli import options
+from priorwatch.config import Config
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.logs import configure_logs
 from priorwatch.runtime.daemon.routes import serving
@@ -31,16 +31,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    load = partial(options.config_from, args)
-    config = load()
+    config = options.config_from(args)
     if (args.follow is None) != (args.out is None):
         raise InputError("--follow FILE and --out DIR go together")
     if args.follow and (vars(args)["kafka.brokers"] or vars(args)["kafka.topic"]):
         raise InputError("give either --follow, or --brokers and --topic")
     if not (args.follow or (config.kafka.brokers and config.kafka.topic)):
         raise InputError("give --brokers and --topic, or --follow FILE and --out DIR")
-    if config.reference_until or config.since or config.until:
-        raise InputError("--reference-until, --since and --until pick rows of a finished log")
+    config, load = _completed(config, args), lambda: _completed(options.config_from(args), args)
     configure_logs(args.log_level)
     with Services(config, load) as services, serving(services):
         catalog = services.catalog = load_and_warn(config)
@@ -53,3 +51,13 @@ def run(args: Namespace) -> int:
 
             run_kafka(config, catalog, services, args.refit)
     return 0
+
+
+def _completed(config: Config, args: Namespace) -> Config:
+    if args.follow:
+        from priorwatch.runtime.daemon.follow.reference import with_own_reference
+
+        return with_own_reference(config, args.follow, args.out)
+    if config.reference_until or config.since or config.until:
+        raise InputError("--reference-until, --since and --until pick rows of a file, not a topic")
+    return config

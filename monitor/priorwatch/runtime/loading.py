@@ -13,6 +13,7 @@ from priorwatch.config import Config, ModelSettings
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.reference.baseline import Baseline, load_baselines
 from priorwatch.engine.reference.fitting import TrainingPrior, fit_baselines
+from priorwatch.engine.reference.overlap import note_extents
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL
 from priorwatch.errors import InputError
@@ -228,9 +229,11 @@ def fit_reference(
     if not len(events) and not prior:
         raise InputError("the reference has no rows")
     settings = config.input
-    return fit_baselines(
+    baselines = fit_baselines(
         events, scale=settings.scale, positive=settings.positive, training_prior=prior
     )
+    note_extents(events, baselines)
+    return baselines
 
 
 def _stored(files: Sequence[str]) -> bytes | None:

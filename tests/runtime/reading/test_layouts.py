@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from priorwatch import Monitor
 from priorwatch.runtime.daemon.follow.feed import Feed
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.layouts import Unpacker
@@ -157,6 +158,19 @@ def test_a_table_may_hold_responses_in_its_cells(name, settings):
     table.to_csv(name, index=False) if name == "log.csv" else table.to_parquet(name)
     assert same(results("plain.csv"), results(name, **settings))
     assert read("out/scores.parquet")["n"].to_pylist() == np.arange(150).repeat(4).tolist()
+
+
+@pytest.mark.parametrize("shape", ["v2", "mlflow, by path", "capture, base64", "pipeline"])
+def test_python_reads_responses_too(shape):
+    settings, wrap = SHAPES[shape]
+    plain = Monitor(*REFERENCE).update(SCORES).corrected
+    responses = list(map(wrap, BATCHES))
+    assert Monitor(*REFERENCE, **settings).update(responses).corrected == pytest.approx(plain)
+    if "layout" in settings:
+        frame = pd.DataFrame({"response": map(json.dumps, responses)})
+        assert Monitor(*REFERENCE, **settings).update(frame).corrected == pytest.approx(plain)
+        refused = Monitor(*REFERENCE, **settings).update([{"error": "timeout"}])
+        assert "not a response" in refused.rejects[0]
 
 
 def test_each_prediction_has_its_requests_model_and_time_and_an_id_of_its_own():

@@ -10,6 +10,7 @@ import msgspec
 import pyarrow as pa
 
 from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.reference.overlap import Overlap
 from priorwatch.engine.scorer import Scored
 from priorwatch.runtime.offline.backtest import Backtest
 from priorwatch.runtime.offline.canary import Canaries
@@ -30,6 +31,7 @@ class Results:
         self._scores = scores
         self._rejected = rejected
         self.backtest, self._canaries = Backtest(catalog), Canaries()
+        self._overlap = Overlap()
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._read = self._strange_labels = 0
@@ -40,6 +42,8 @@ class Results:
         if len(rejects) < len(chunk.rows):
             self._scores.write(*self._layout.columns(chunk, parts))
             self.backtest.add(parts)
+            for part in parts:
+                self._overlap.add(part.model.name, part.model.baseline, part.raw, part.ts)
             self._canaries.add(parts)
         self._rejected.write(encode_lines(list(reject_records(chunk, rejects, self._read))))
         for row in sorted(rejects):
@@ -78,7 +82,7 @@ class Results:
             "rejected": rejected,
             "rejected_by_reason": dict(self._reasons.most_common()),
             "rejected_examples": self._examples,
-            "warnings": [strange] if self._strange_labels else [],
+            "warnings": [strange] * bool(self._strange_labels) + self._overlap.warnings(),
             "model": largest.get("model"),
             **{key: largest.get(key) for key in ("estimate", "low", "high", "applied")},
             **{key: largest.get(key) for key in ("threshold", "raw_threshold")},

@@ -53,10 +53,12 @@ def tensor_rows(shape: Any, data: Any) -> list[list[Any]]:
     """
     while isinstance(data, list) and data and all(isinstance(each, list) for each in data):
         data = [value for each in data for value in each]
-    sized = isinstance(shape, list) and all(type(n) is int and n > 0 for n in shape)
+    sized = isinstance(shape, list) and all(
+        is_number(n) and 0 < n < 1e9 and n == int(n) for n in shape
+    )
     if not (sized and len(shape) < 10 and isinstance(data, list) and math.prod(shape) == len(data)):
         raise ValueError("a tensor's data does not fill its shape")
-    width = math.prod(shape[1:])
+    width = int(math.prod(shape[1:]))
     return [data[start : start + width] for start in range(0, len(data), width)]
 
 

@@ -24,6 +24,7 @@ from priorwatch.runtime.daemon.services import Services
 from priorwatch.runtime.outputs import ScoreTable, encode_lines
 from priorwatch.runtime.reading.messages import Annotators, catalog_decoder
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
+from priorwatch.runtime.reading.span import stream_span
 from priorwatch_connectors.follow.store import Store
 
 log = structlog.get_logger()
@@ -123,7 +124,7 @@ class _Daemon:
         # Each model and segment has a fixed cost in every batch, so many call for larger batches.
         self._block_bytes = min(max(catalog.keys << 15, 1 << 20), 4 << 20)
         decoder = catalog_decoder(config.input, catalog, ids="labels" in self._feeds)
-        self._feeds["events"].configure(decoder, needed_columns(config))
+        self._feeds["events"].configure(decoder, needed_columns(config), stream_span(config))
         if labels := self._feeds.get("labels"):
             labels.configure(label_decoder(config.input), ("id", "label"))
         self._policies = {key: p for key, p in self._policies.items() if catalog.serves(p)}

@@ -17,6 +17,7 @@ from priorwatch.runtime.reading.columns import Decoder, find
 from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.logfile import Chunk, decode_rows, fit_decoder
 from priorwatch.runtime.reading.messages import Parsed
+from priorwatch.runtime.reading.span import Span
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.files.delimited import HEADER_LINES, Header, find_header, parse_csv
 from priorwatch_connectors.files.records import nested_columns, to_columns
@@ -61,8 +62,12 @@ class Feed:
         self._follower = Follower(path, state.position, self.gaps.append, state.retired, olddirs)
         state.position = self._follower.position
 
-    def configure(self, decoder: Decoder, needs: Collection[str]) -> None:
-        """Say how rows are decoded, and which ``[input]`` settings' columns must exist."""
+    def configure(self, decoder: Decoder, needs: Collection[str], span: Span | None = None) -> None:
+        """Say how rows are decoded, which settings' columns must exist, and which rows to give."""
+        self._span = span
+        if span:
+            span.resume(self.state.rows)
+            needs = [*needs, *["time"] * span.timed]
         settings = decoder.settings
         if settings.format == "parquet" or b"\0" in "\n".encode(settings.encoding):
             raise InputError("only CSV and JSON Lines can be followed, and not in UTF-16 or UTF-32")
@@ -106,6 +111,9 @@ class Feed:
         kept = {at.serial for at in (state.position, *state.retired)}
         state.headers = {serial: each for serial, each in state.headers.items() if serial in kept}
         state.rows += len(batch.events)
+        if self._span:
+            inside = self._span.holds(batch.events.ts, len(batch.events))
+            return batch if inside.all() else batch.take(np.flatnonzero(inside), self._decoder)
         return batch
 
     def _text(self, data: bytes) -> str:

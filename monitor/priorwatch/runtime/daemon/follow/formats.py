@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from priorwatch.arrays import Ints
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.scorer import Scored
 from priorwatch.runtime.outputs import ScoreTable, reject_records
@@ -16,6 +17,7 @@ from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.logfile import Chunk
 from priorwatch.runtime.reading.messages import Annotators, Parsed, parse_messages
+from priorwatch.runtime.reading.span import taken
 from priorwatch_connectors.follow.source import MAX_LINE_BYTES
 
 MAX_RECORD_LINES = 100
@@ -38,6 +40,17 @@ class JsonBatch:
     parsed: Parsed
     lines: Sequence[int]
     events: Events
+
+    def take(self, rows: Ints, decoder: Decoder) -> "JsonBatch":
+        old, picked = self.parsed, rows.tolist()
+        origins = old.origins or range(len(self.lines))
+        new = Parsed(
+            [old.bodies[row] for row in picked],
+            [old.records[row] for row in picked],
+            {place: old.faults[row] for place, row in enumerate(picked) if row in old.faults},
+            [origins[row] for row in picked],
+        )
+        return replace(self, parsed=new, events=decoder.decode_records(new.records, new.faults))
 
     def corrected(self, parts: Sequence[Scored], layouts: Layouts) -> bytes:
         lines = layouts.annotators.annotate(parts, self.parsed.bodies, self.parsed.records)
@@ -64,6 +77,9 @@ class CsvBatch:
     @property
     def events(self) -> Events:
         return self.chunk.events
+
+    def take(self, rows: Ints, decoder: Decoder) -> "CsvBatch":
+        return CsvBatch(taken(self.chunk._replace(decoder=decoder), rows))
 
     def corrected(self, parts: Sequence[Scored], layouts: Layouts) -> bytes:
         if not any(len(part.rows) for part in parts):
