@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from priorwatch.engine import kernel
 from priorwatch.errors import InputError
@@ -28,6 +29,22 @@ COMMANDS = {
 }
 
 
+_NAMING = {"COLUMN", "FILE", "HOST:PORT", "NAME", "REF", "TOPIC", "CLASS=SHARE,..."}
+"""The placeholders of flags that someone might repeat to name several things."""
+
+
+class _Store(argparse.Action):
+    """Keeps a flag's last value, unless the earlier one was perhaps meant to count too."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: Any, value: Any, flag: str | None = None
+    ) -> None:
+        earlier = getattr(args, self.dest)
+        if flag and self.metavar in _NAMING and earlier not in (self.default, value):
+            raise InputError(f"{flag} is given twice, as {earlier} and {value}; it takes one value")
+        setattr(args, self.dest, value)
+
+
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="priorwatch",
@@ -43,6 +60,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         )
         if argv and argv[0] == name:
             module = import_module(f"priorwatch.cli.{name}")
+            command.register("action", None, _Store)
             module.add_arguments(command)
             command.set_defaults(run_command=module.run)
     args = parser.parse_args(argv)

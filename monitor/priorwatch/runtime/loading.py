@@ -3,8 +3,11 @@
 import glob
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -22,6 +25,8 @@ from priorwatch.runtime.reading.logfile import Source, named_columns, read_logs
 from priorwatch.runtime.reading.reference import joined, with_labels
 from priorwatch.runtime.reading.span import Span, reference_span
 from priorwatch.settings.costs import CostSettings
+from priorwatch_connectors.files.documents import read_document
+from priorwatch_connectors.files.sources import copy_pipes, expand
 
 
 def load_catalog(
@@ -182,11 +187,18 @@ def _read(
     span: Span | None = None,
     named: bool = False,
 ) -> dict[str, Baseline]:
-    settings, stored = config.input, _stored(files)
-    if not files:
-        events = _columns_only(config, prior, log)
-    elif stored is None:
-        events = read_reference(config, partial(read_logs, files), prior, span, named)
+    settings, stored = config.input, None
+    with ExitStack() as stack:
+        found, copies = expand(files), {}
+        if not all(map(os.path.isfile, found)):  # A pipe is read once to see what it holds.
+            copies = copy_pipes(found, Path(stack.enter_context(TemporaryDirectory())))
+        if len(found) == 1:
+            stored = read_document(copies.get(found[0], found[0]), '"priorwatch baseline"')
+        if not files:
+            events = _columns_only(config, prior, log)
+        elif stored is None:
+            source = partial(read_logs, files, copies=copies)
+            events = read_reference(config, source, prior, span, named)
     try:
         if stored is None:
             return fit_reference(config, events, prior)
@@ -234,18 +246,6 @@ def fit_reference(
     )
     note_extents(events, baselines)
     return baselines
-
-
-def _stored(files: Sequence[str]) -> bytes | None:
-    """The content of a baseline file, if that is what was named."""
-    if len(files) != 1 or not os.path.isfile(files[0]):
-        return None
-    try:
-        with open(files[0], "rb") as file:
-            start = file.read(1024)
-            return start + file.read() if b'"priorwatch baseline"' in start else None
-    except OSError as error:
-        raise InputError(f"{files[0]}: {error.strerror}") from None
 
 
 def _columns_only(config: Config, prior: object, log: Events | None) -> Events:
