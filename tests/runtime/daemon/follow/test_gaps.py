@@ -42,6 +42,21 @@ def test_an_olddir_loses_nothing_and_a_true_loss_reaches_the_hooks_and_metrics(t
     assert "events.jsonl may have been lost after row 40" in sent["message"]
 
 
+def test_an_olddir_that_is_named_is_read_though_it_was_never_seen_in_use(tmp_path):
+    lines = list(predictions(scores_for(steps((0.02, 30)))[0]))
+    baseline, far = write_baseline(tmp_path / "baseline.json"), tmp_path / "far"
+    far.mkdir()
+    with Following(tmp_path / "logs", baseline, settings="input.olddir = '../far'") as daemon:
+        daemon.write(lines[:10])
+        daemon.start().settle(10)
+        daemon.stop()
+        daemon.write(lines[10:20])
+        daemon.path.rename(far / "events.jsonl.1")
+        daemon.write(lines[20:])
+        daemon.start().settle(30)
+        assert [each["id"] for each in daemon.records("corrected")] == list(range(30))
+
+
 def test_gaps_share_one_incident_through_a_restart_until_an_hour_passes_without_one():
     def at(minutes):
         return datetime(2024, 1, 31, tzinfo=UTC) + timedelta(minutes=minutes)

@@ -75,7 +75,7 @@ def run_follow(
         engine, stored = _resume(store, catalog, refit)
         feeds = {}
         for role, path in paths.items():
-            feeds[role] = feed = Feed(path, stored.feeds.get(role))
+            feeds[role] = feed = Feed(path, stored.feeds.get(role), config.input.olddir)
             stack.callback(feed.close)
             if not feed.follows_the_same_file():
                 raise InputError(
