@@ -4,13 +4,13 @@ from typing import get_args
 import numpy as np
 import pytest
 from msgspec.structs import replace as restate
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from priorwatch import InputError, Monitor
-from priorwatch.api.scalar import scalar_rule
+from priorwatch.api.scalar import scalar_rule, vector_rule
 from priorwatch.engine.policy.rules import RuleTable
-from priorwatch.engine.rows.events import Scale
-from priorwatch.engine.rows.probabilities import binary_probabilities
+from priorwatch.engine.rows.events import Events, Scale
+from priorwatch.engine.rows.probabilities import binary_probabilities, probabilities
 from priorwatch.stats.calibration import Calibration, Link, Method
 from tests.support.library import THREE, drawn, log
 
@@ -35,7 +35,31 @@ def test_the_arithmetic_for_one_score_is_the_scorers(method, scale, power):
     calibrated = baseline.calibrate(binary_probabilities(scores, scale), streams)
     corrected = RuleTable.of([policy], ("0", "1")).correct(calibrated, 0 * streams)
     ours = np.array(list(map(scalar_rule(baseline, policy), scores.tolist())))
-    assert_allclose(ours.T, [calibrated[:, 1], corrected[:, 1]], rtol=1e-12)
+    assert_array_equal(ours.swapaxes(0, 1), [calibrated, corrected])
+
+
+@pytest.mark.parametrize("power", [1.0, 0.7])
+@pytest.mark.parametrize("scale", get_args(Scale))
+@pytest.mark.parametrize("method", get_args(Method))
+def test_so_is_that_for_a_row_of_scores(method, scale, power):
+    even = [0.1] * 10
+    scores, labels = drawn(even, (even, 2000))
+    monitor = Monitor(log(even, (even, 2000), names=list("abcdefghij")), segment="country")
+    link = Link(method, 1e-9, np.array([[-4.0, -1, 0.5, 6], [-5.0, -2, -2, 3]]))
+    slopes = np.array([0.6, 1.3][: 1 + (method == "beta")])
+    calibration = Calibration(link, slopes, np.linspace(-1, 1, 10))
+    baseline = replace(monitor.baselines["default"], calibration=calibration, scale=scale)
+    policy = restate(monitor.pin({"c": 0.3}, segment="fr")[-1], power=power)
+    scores = np.vstack([scores[:300].round(3), np.eye(10)[labels[:5]]])
+    scores = {"logit": 90 * scores - 7, "probability": scores, "percent": 100 * scores}[scale]
+
+    events = Events(class_scores=scores, class_names=baseline.classes.names)
+    raw, _ = probabilities(events, np.arange(len(scores)), baseline.classes, scale)
+    streams = np.full(len(scores), baseline.segment_index["fr"])
+    calibrated = baseline.calibrate(raw, streams)
+    corrected = RuleTable.of([policy], baseline.classes.names).correct(calibrated, 0 * streams)
+    ours = np.array(list(map(vector_rule(baseline, policy), scores)))
+    assert_array_equal(ours.swapaxes(0, 1), [calibrated, corrected])
 
 
 @pytest.mark.parametrize("limits", [{}, {"review_capacity": 0.2}])

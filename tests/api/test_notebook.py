@@ -118,6 +118,7 @@ def test_records_print_briefly_and_convert():
         (lambda: Monitor(REFERENCE, scale="odds"), "^scale: "),
         (lambda: Monitor([0.1, 0.9], ["ok", "bad"]), "with positive="),
         (lambda: Monitor(LOG).update([0.5], ts=["01/02/2024"]), 'date_order="day-first"'),
+        (lambda: Monitor(LOG).correct(50), "scale="),
         (lambda: priorwatch.replay(LOG, REFERENCE), "^the reference: no column 'score'"),
         (lambda: priorwatch.replay(STREAM, cut(LOG, 4000)), "^the data: .* with score="),
         (lambda: priorwatch.replay(LOG), "reference="),

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace as restate
+from numpy.typing import NDArray
 
 from priorwatch.api import frames
+from priorwatch.api.keywords import as_keywords
 from priorwatch.api.reader import Batch, class_order, widened
-from priorwatch.api.results import Correction, Result
-from priorwatch.api.scalar import scalar_rule
+from priorwatch.api.results import Correction, Result, decisions_of
+from priorwatch.api.scalar import scalar_rule, vector_rule
+from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.rules import RuleTable, cautious, first_policies
 from priorwatch.engine.records import Policy
@@ -33,36 +37,104 @@ class _Route:
         self.model, self.policy, self._stated = model, policy, stated
         self._actions = baseline.classes.values if costs.predicts_classes else costs.actions
         self._table = RuleTable.of([policy], baseline.classes.names)
-        self._segment = np.array([baseline.segment_index[policy.segment]])
-        self._costs = model.costs_of(baseline.segment_index[policy.segment])
-        self._rule = scalar_rule(baseline, policy) if len(baseline.classes) == 2 else None
+        self.segment = baseline.segment_index[policy.segment]
+        self._costs = model.costs_of(self.segment)
+        self._two = len(baseline.classes) == 2
+        self._rule: Any = (scalar_rule if self._two else vector_rule)(baseline, policy)
         self._low, self._high = RANGES[baseline.scale]
-        self._order: tuple[Sequence[str], list[int]] | None = None
+        self._logits = baseline.scale == "logit"
+        self._likeliest = not self._two and self._costs.mistakes_cost_alike and policy.caution == 1
 
     def correct(self, score: Any, fields: Mapping[str, Any]) -> Correction:
-        rule, policy = self._rule, self.policy
         if type(score) is not float and isinstance(score, int | np.number):
             score = float(score)
-        if not (rule and isinstance(score, float) and self._low <= score <= self._high):
+        if (found := self._quickly(score, fields)) is None:
             return self._by_the_scorer(score, fields)
-        calibrated, corrected = rule(score)
-        if policy.raw_threshold is not None:
-            choice = int(score >= policy.raw_threshold)
-        else:
-            both = np.array([[1 - corrected, corrected]])
-            both = both if policy.caution == 1 else cautious(both, policy.caution)
-            choice = self._costs.decide(both, self._fields(fields))[0]
-        return Correction(calibrated, corrected, self._actions[choice], policy.version)
+        return Correction(found[0], found[1], self._actions[found[2]], self.policy.version)
 
-    def _fields(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def result(self, score: Any, fields: Mapping[str, Any]) -> Result | None:
+        """One row as a batch's result; None unless the score is plainly valid."""
+        if (found := self._quickly(score, fields)) is None:
+            return None
+        calibrated, corrected, choice = found
+        return Result(
+            np.array([calibrated]),
+            np.array([corrected]),
+            None if isinstance(score, float) else self._order[0],
+            self._decisions[choice : choice + 1].copy(),
+            np.array([self.policy.version]),
+            {},
+        )
+
+    def _quickly(self, score: Any, fields: Mapping[str, Any]) -> tuple[Any, Any, int] | None:
+        """Scores in the shape given, and an action. What is doubtful is left to the scorer."""
+        if isinstance(score, float):
+            if not (self._two and self._low <= score <= self._high):
+                return None
+            calibrated, corrected = self._rule(score)
+            return calibrated[1], corrected[1], self._decide(corrected, fields)
+        if (row := self._valid_row(score)) is None:
+            return None
+        _, places, inverse = self._order
+        if inverse is not None:
+            row = row[inverse]
+        if self._two:
+            both_logits = self._logits and self.model.baseline.classes.per_class
+            calibrated, corrected = np.array(self._rule(row[1] - row[0] if both_logits else row[1]))
+        else:
+            calibrated, corrected = self._rule(row)
+        choice = self._decide(corrected, fields)
+        if inverse is None:
+            return calibrated, corrected, choice
+        return calibrated[places], corrected[places], choice
+
+    def _valid_row(self, score: Any) -> Floats | None:
+        if type(score) not in (list, np.ndarray, tuple):
+            return None
+        try:
+            row = np.asarray(score, np.float64).ravel()
+        except (TypeError, ValueError, OverflowError):
+            return None
+        if len(row) != len(self._costs.classes):
+            return None
+        # NumPy takes a NaN for both the least and the greatest.
+        if not (self._low <= row[row.argmin()] and row[row.argmax()] <= self._high):
+            return None
+        return row if self._logits or abs(sum(row.tolist()) / self._high - 1) < 0.02 else None
+
+    def _decide(self, corrected: Any, fields: Mapping[str, Any]) -> int:
+        policy = self.policy
+        if self.model.fields:
+            fields = self._fields(fields)
+        if policy.threshold is not None:
+            return int(corrected[1] >= policy.threshold)
+        if self._likeliest:
+            return int(corrected.argmax())
+        row = np.array([corrected])
+        row = row if policy.caution == 1 else cautious(row, policy.caution)
+        return int(self._costs.decide(row, fields)[0])
+
+    @cached_property
+    def _decisions(self) -> NDArray[Any]:
+        return decisions_of(list(self._actions))
+
+    @cached_property
+    def _order(self) -> tuple[Sequence[str], list[int], Ints | None]:
+        """The class of each column of an array by name and index, and what would sort them."""
+        classes = self.model.baseline.classes
+        names = class_order(classes, self._stated)
+        places = [classes.index(name) for name in names]
+        return names, places, None if places == sorted(places) else np.argsort(places)
+
+    def _fields(self, given: Mapping[str, Any]) -> dict[str, float]:
         values = {name: frames.number(given.get(name)) for name in self.model.fields}
         for name, value in values.items():
             if not -np.inf < value < np.inf:
                 raise InputError(f"the costs need {name}, as a finite number")
-        return {name: np.array([value]) for name, value in values.items()}
+        return values
 
     def _by_the_scorer(self, score: Any, fields: Mapping[str, Any]) -> Correction:
-        baseline, places = self.model.baseline, None
+        baseline, places, segment = self.model.baseline, None, np.array([self.segment])
         if frames.is_single(score):
             events = widened(Events(score=np.array([frames.number(score)])), baseline)
         else:
@@ -74,11 +146,11 @@ class _Route:
             events = Events(class_scores=row, class_names=names)
         raw, refused = probabilities(events, _FIRST, baseline.classes, baseline.scale)
         if refused:
-            raise InputError(refused[0])
-        calibrated = baseline.calibrate(baseline.standardised(raw, events, _FIRST), self._segment)
-        values = self._fields(fields)
+            raise InputError(as_keywords(refused[0]))
+        calibrated = baseline.calibrate(baseline.standardised(raw, events, _FIRST), segment)
+        values = {name: np.array([each]) for name, each in self._fields(fields).items()}
         part = Calibrated(
-            self.model, _FIRST, raw, calibrated, self._segment, _FIRST, values, _FIRST, calibrated
+            self.model, _FIRST, raw, calibrated, segment, _FIRST, values, _FIRST, calibrated
         )
         scored = part.under(self._table, _FIRST)
         both: list[Any] = [
@@ -97,10 +169,7 @@ class _Route:
             return names, [classes.index(name) for name in names]
         if hasattr(score, "items") and list(score.index) != list(range(len(score))):
             return self._columns(dict(score.items()))  # A pandas series that names its classes.
-        if self._order is None:
-            names = class_order(classes, self._stated)
-            self._order = names, [classes.index(name) for name in names]
-        return self._order
+        return self._order[:2]
 
 
 class Corrector:

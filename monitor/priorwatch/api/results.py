@@ -33,6 +33,11 @@ class Correction(NamedTuple):
     policy: int
 
 
+def decisions_of(actions: list[object]) -> NDArray[Any]:
+    """An array in which each action keeps its type."""
+    return np.array(actions, None if len(set(map(type, actions))) == 1 else object)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(Tabular):
     """One entry for each row of a batch, in its order.
@@ -74,7 +79,7 @@ class Result(Tabular):
             choice[part.rows], policy[part.rows] = part.decision + len(actions), part.policy
             actions += part.actions
         actions += [None] * bool(rejects)
-        decision = np.array(actions, None if len(set(map(type, actions))) == 1 else object)[choice]
+        decision = decisions_of(actions)[choice]
         reasons = {row: as_keywords(why) for row, why in rejects.items()}
         return cls(scores[0], scores[1], classes, decision, policy, reasons, **news)
 

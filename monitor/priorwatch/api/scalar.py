@@ -1,60 +1,90 @@
-"""The scorer's arithmetic for one two-class score, without NumPy, whose calls cost more than it.
+"""The scorer's steps for one event, for which the upkeep of a batch would cost more than they do.
 
-The tests hold it to the scorer's own results for every scale and method of calibration.
+Each does the scorer's operations in the scorer's order, and the tests hold the results to the bit.
 """
 
-from bisect import bisect
 from collections.abc import Callable
-from math import exp, log
+from functools import reduce
+from operator import add
 
+import numpy as np
+
+from priorwatch.arrays import Floats
 from priorwatch.engine.records import Policy
 from priorwatch.engine.reference.baseline import Baseline
-from priorwatch.stats.calibration import Calibration
+from priorwatch.engine.rows.probabilities import RANGES
+from priorwatch.stats.calibration import MOST_LOGITS
+from priorwatch.stats.correction import reweight
+
+Pair = tuple[float, float]
 
 
-def scalar_rule(baseline: Baseline, policy: Policy) -> Callable[[float], tuple[float, float]]:
-    """A function from a valid raw score to its calibrated and corrected probabilities."""
-    calibrate, power = _calibration(baseline.calibration), policy.power
-    tilt = baseline.profiles.tilt[baseline.segment_index[policy.segment]].tolist()
-    weights = [policy.weights[name] for name in baseline.classes.names]
-    lean, shift = tilt[1] / tilt[0], weights[1] / weights[0]
-    logits, whole = baseline.scale == "logit", 100 if baseline.scale == "percent" else 1
+def scalar_rule(baseline: Baseline, policy: Policy) -> Callable[[float], tuple[Pair, Pair]]:
+    """From a valid score of the second of two classes to calibrated and corrected probabilities."""
+    fit, power = baseline.calibration, policy.power
+    terms, (slope, *others), bias = fit.link.terms, fit.slopes.tolist(), fit.bias[1] - fit.bias[0]
+    tilt, weights = (each.tolist() for each in _factors(baseline, policy))
+    logits, whole, tilted = baseline.scale == "logit", RANGES[baseline.scale][1], baseline.segments
     centre, unit = baseline.standard
 
-    def correct(score: float) -> tuple[float, float]:
+    def correct(score: float) -> tuple[Pair, Pair]:
         if logits:
             score = (score - centre) / unit
-            less = exp(-abs(score))
+            less = float(np.exp(-abs(score)))
             low, high = less / (1 + less), 1 / (1 + less)
-            logit = calibrate(high, low) if score > 0 else calibrate(low, high)
+            features = terms(high, low) if score > 0 else terms(low, high)
         else:
-            logit = calibrate(score / whole, 1 - score / whole)
-        odds = exp(60 if logit > 60 else -60 if logit < -60 else logit) * lean
-        moved = (odds if power == 1 else exp(min(power * log(odds), 300))) * shift
-        return odds / (1 + odds), moved / (1 + moved)
+            features = terms(score / whole, 1 - score / whole)
+        logit = slope * features[0] + others[0] * features[1] if others else slope * features[0]
+        odds = float(np.exp(min(max(logit + bias, -MOST_LOGITS), MOST_LOGITS)))
+        first = 1 / (1 + odds)
+        calibrated = first, odds * first
+        if tilted:
+            calibrated = _weighted(calibrated, tilt)
+        if power == 1:
+            return calibrated, _weighted(calibrated, weights)
+        first, second = reweight(np.array(calibrated), np.array(weights), power).tolist()
+        return calibrated, (first, second)
 
     return correct
 
 
-def _calibration(calibration: Calibration) -> Callable[[float, float], float]:
-    """From the probabilities of the positive class and the other to a calibrated logit."""
-    floor, (marks, leaves) = calibration.link.floor, calibration.link.knots.tolist()
-    slopes: list[float] = calibration.slopes.tolist()
-    bias = float(calibration.bias[1] - calibration.bias[0])
+def vector_rule(baseline: Baseline, policy: Policy) -> Callable[[Floats], tuple[Floats, Floats]]:
+    """The same from three or more valid scores, in the order of the baseline's classes."""
+    fit, power = baseline.calibration, policy.power
+    features, (slope, *others), bias = fit.link.features, fit.slopes[:, None], fit.bias
+    slope = slope.repeat(len(bias))  # NumPy is quicker with two arrays than with a number.
+    tilt, weights = _factors(baseline, policy)
+    logits, tilted, (centre, unit) = baseline.scale == "logit", baseline.segments, baseline.standard
 
-    def temperature(own: float, rest: float) -> float:
-        return slopes[0] * log((own + floor) / (rest + floor)) + bias
+    def correct(scores: Floats) -> tuple[Floats, Floats]:
+        terms = features(_softmax((scores - centre) / unit) if logits else _normalised(scores))
+        logit = slope * terms[0] + others[0] * terms[1] if others else slope * terms[0]
+        calibrated = _softmax(logit + bias)
+        if tilted:
+            calibrated = _normalised(calibrated * tilt)
+        if power == 1:
+            return calibrated, _normalised(calibrated * weights)
+        return calibrated, reweight(calibrated, weights, power)
 
-    def beta(own: float, rest: float) -> float:
-        return slopes[0] * log(own + floor) - slopes[1] * log(rest + floor) + bias
+    return correct
 
-    def tree(own: float, rest: float) -> float:
-        odds = log((own + floor) / (rest + floor))
-        right = bisect(marks, odds)
-        leaf: float = leaves[max(right - 1, 0)]
-        if 0 < right < len(marks):
-            way = (odds - marks[right - 1]) / (marks[right] - marks[right - 1])
-            leaf += way * (leaves[right] - leaf)
-        return slopes[0] * (leaf + 1e-3 * odds) + bias
 
-    return {"temperature": temperature, "beta": beta, "tree": tree}[calibration.link.method]
+def _factors(baseline: Baseline, policy: Policy) -> tuple[Floats, Floats]:
+    weights = np.array([policy.weights[name] for name in baseline.classes.names])
+    return baseline.profiles.tilt[baseline.segment_index[policy.segment]], weights
+
+
+def _weighted(pair: Pair, weights: list[float]) -> Pair:
+    first, second = pair[0] * weights[0], pair[1] * weights[1]
+    return first / (first + second), second / (first + second)
+
+
+def _normalised(values: Floats) -> Floats:
+    # Python's own `sum` rounds differently from version 3.12 on.
+    shares: Floats = values / reduce(add, values.tolist())
+    return shares
+
+
+def _softmax(logits: Floats) -> Floats:
+    return _normalised(np.exp(logits - logits[logits.argmax()]))

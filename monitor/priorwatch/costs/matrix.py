@@ -123,7 +123,7 @@ class CostMatrix:
         posterior = class_scores(posterior, len(self.classes))
         expected = posterior @ self.constant.T
         for name, table in self.factors.items():
-            expected += _field(fields, name)[:, None] * (posterior @ table.T)
+            expected += _field(fields, name)[..., None] * (posterior @ table.T)
         return expected
 
     def decide(self, posterior: ArrayLike, fields: Fields = NO_FIELDS) -> Ints:

@@ -1,7 +1,7 @@
 """A fitted map from a model's scores to probabilities."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,8 @@ from priorwatch.stats.correction import softmax
 from priorwatch.stats.shapes import class_scores
 
 Method = Literal["temperature", "beta", "tree"]
+MOST_LOGITS = 60.0
+"""How far a calibrated logit of two classes may be from 0."""
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,14 @@ class Link:
 
     def features(self, scores: Floats) -> list[Floats]:
         """Features of ``(n, K)`` scores, each ``(n, K)``; with two classes, of class 1 alone."""
-        binary = scores.shape[1] == 2
-        if not binary and self.method == "temperature":
+        if scores.shape[-1] == 2:
+            return self.terms(scores[:, 1:], scores[:, :1])
+        if self.method == "temperature":
             return [np.log(scores + self.floor)]
-        own, rest = (scores[:, 1:], scores[:, :1]) if binary else (scores, 1 - scores)
+        return self.terms(scores, 1 - scores)
+
+    def terms(self, own: Any, rest: Any) -> list[Any]:
+        """Features of a class's probability and the others' together, as arrays or numbers."""
         if self.method == "beta":
             return [np.log(own + self.floor), -np.log(rest + self.floor)]
         odds = np.log((own + self.floor) / (rest + self.floor))
@@ -68,7 +74,8 @@ class Calibration:
             logits += self.bias
             return softmax(logits)
         odds = logits[:, 0] + (self.bias[1] - self.bias[0])
-        np.exp(np.minimum(np.maximum(odds, -60, out=odds), 60, out=odds), out=odds)
+        np.maximum(odds, -MOST_LOGITS, out=odds)
+        np.exp(np.minimum(odds, MOST_LOGITS, out=odds), out=odds)
         shares = np.empty((2, len(odds)))
         np.divide(1, 1 + odds, out=shares[0])
         np.multiply(odds, shares[0], out=shares[1])
