@@ -25,7 +25,7 @@ MAX_DEPTH = 200
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
 _MOST_CELLS = 1 << 22
 _GROUP_BYTES = 64 << 20
-_ARRAY = re.compile(r"\s*\[\s*\{")
+_ARRAY = re.compile(r"\s*\[[\s\[]*\{")
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 _decode_list = msgspec.json.Decoder(list[Any]).decode

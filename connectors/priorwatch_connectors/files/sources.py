@@ -184,7 +184,7 @@ def _read_text(text: io.TextIOWrapper, how: Reading) -> Iterator[Rows]:
         raise ConnectorError("this is not UTF-8 text; if it is UTF-16, set --encoding utf-16")
     # A log that was cut by size may start in the middle of a line, so look at the next as well.
     looks_like_json = OPENS_JSON.match(block) or re.match(
-        r'(.*\n){1,5}?\s*\{\s*".*\}\s*(\n|$)', block
+        r'(.*\n){1,5}?\s*\[*\{\s*".*\}\]*\s*(\n|$)', block
     )
     if how.format == "jsonl" or (how.format is None and looks_like_json):
         from priorwatch_connectors.files.jsonlines import read_jsonl

@@ -183,6 +183,11 @@ def test_each_prediction_has_its_requests_model_and_time_and_an_id_of_its_own():
     assert (events.ids, events.label.names) == (["a", "b"], ["0", "1"])
 
 
+def test_one_log_may_mix_single_scores_with_a_score_for_each_class():
+    lines = [{"predictions": pairs(b) if n % 2 else b} for n, b in enumerate(BATCHES)]
+    assert same(results(write(lines)), results("plain.csv"))
+
+
 def test_listed_classes_name_the_places_of_a_prediction():
     _, events = messages([{"predictions": [[0.2, 0.7, 0.1]]}], classes=["z", "a", "m"])
     assert dict(zip(events.class_names, events.class_scores[0], strict=True))["a"] == 0.7
@@ -226,6 +231,33 @@ def test_a_response_that_cannot_be_read_whole_is_refused_with_the_cause(value, s
         "replay", write([value]), "--reference", "ref.csv", "--out", "o", *flags, status=2
     )
     assert cause in run.err
+
+
+ODD = [None, True, 0, -1, 0.5, 10**400, "", "x", "{", "[1]", "WzFd", [], [[]], [{}], {}, [0.5, "x"]]
+
+
+def damaged(value, rng):
+    """The value with one part, at any depth, replaced or dropped."""
+    if not (isinstance(value, dict | list) and value) or rng.random() < 0.15:
+        return ODD[rng.integers(len(ODD))]
+    value = value.copy()
+    key = list(value if isinstance(value, dict) else range(len(value)))[rng.integers(len(value))]
+    value[key] = damaged(value[key], rng)
+    if rng.random() < 0.05:
+        del value[key]
+    return value
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_damaged_response_costs_only_itself(shape):
+    settings, wrap = SHAPES[shape]
+    rng, whole = np.random.default_rng(0), wrap(BATCHES[0])
+    values = [damaged(whole, rng) for _ in range(300)] + [whole]
+    parsed, events = messages(values, **settings)
+    assert sorted(set(parsed.origins)) == list(range(len(values)))
+    assert max(events.faults) < len(events) - 4
+    chunks = list(read_logs([write([whole, *values])], Decoder(InputSettings(**settings))))
+    assert sum(len(chunk.events) for chunk in chunks) == len(events) + 4
 
 
 def test_scores_are_bound_by_label_in_a_reference_too():

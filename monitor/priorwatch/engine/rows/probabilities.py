@@ -87,8 +87,9 @@ def score_columns(events: Events, rows: Ints, classes: Classes, scale: Scale) ->
     if events.predicted is not None and events.score is not None:
         sides = _predicted(events.predicted, rows, classes)
         return _both_sides(events.score[chosen], sides, classes, scale)
-    if not classes.per_class and events.score is not None:
-        return events.score[chosen][:, None]
+    own = None if classes.per_class or events.score is None else events.score[chosen][:, None]
+    if own is not None and events.class_scores is None:
+        return own
     found = {classes.index(name): column for column, name in enumerate(events.class_names)}
     wanted = range(len(classes)) if classes.per_class else [1]
     scores = np.empty((len(wanted), len(rows))).T
@@ -104,7 +105,8 @@ def score_columns(events: Events, rows: Ints, classes: Classes, scale: Scale) ->
         and 0 in found
     ):
         scores[:, 0] -= events.class_scores[chosen, found[0]]
-    return scores
+    # Whether a row may use its class's column must not depend on the others in its batch.
+    return scores if own is None else np.where(np.isnan(own), scores, own)
 
 
 def _fault(name: str, value: float, scale: Scale) -> str:

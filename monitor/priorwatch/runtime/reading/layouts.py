@@ -31,7 +31,7 @@ _EXPECTED = {
 _VECTORS = ("probabilities", "scores", "probs")
 _REQUESTS = ("instances", "inputs", "request", "dataframe_split", "dataframe_records")
 _NO_SCORES = "the predictions are classes, not probabilities; have the server return predict_proba"
-_size = msgspec.json.Encoder(enc_hook=str).encode
+_size = msgspec.json.Encoder(enc_hook=lambda v: float(v) if is_number(v) else str(v)).encode
 
 
 class Unpacker:
@@ -234,6 +234,8 @@ class Unpacker:
             if self._score_key(tuple(item)):
                 if not (as_written or self._settings.predicted) and is_ranking([item]):
                     raise ValueError(TOP_K)
+                if self._layout == "huggingface" and "label" in item and len(item) > 2:
+                    raise ValueError("expected only a label and a score in each item of the list")
                 return item
             for key in _VECTORS:
                 if isinstance(item.get(key), list):

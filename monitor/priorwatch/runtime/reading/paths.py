@@ -22,7 +22,7 @@ _BATCHES = ("predictions", "ndarray", "results")
 def check_ranking(ranking: list[dict[str, Any]], probabilities: bool) -> None:
     """Refuse a list of labels and scores from which classes have been left out."""
     scores = [each["score"] for each in ranking]
-    shares = probabilities and all(is_number(score) and score >= 0 for score in scores)
+    shares = probabilities and all(is_number(score) and 0 <= score <= 1 for score in scores)
     if len(scores) == 1 or (shares and sum(scores) < 1 - SUM_TOLERANCE):
         raise ValueError(TOP_K)
 
