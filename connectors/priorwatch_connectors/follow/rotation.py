@@ -27,6 +27,8 @@ _STAMP = r"[._-](\d[\d._:TZ-]*)"
 _DATED = re.compile(r"[._-](?:19|20)\d\d[._-]?[01]\d[._-]?[0-3]\d(?:[._:T-]?\d)*Z?")
 _MOST_LINKS = 40
 _MOST_OLDDIRS = 8
+_MOST_SUBFOLDERS = 100
+"""Past this none is searched, as an empty log has them listed at every look."""
 
 _path_of = lru_cache(1 << 14)(Path)
 """A catch-up lists the folder twice for each file, and making paths would be most of that."""
@@ -87,12 +89,12 @@ class Rotations:
     def subfolders(self) -> list[Path]:
         """Those that could be an ``olddir``. One with a live log of this name is another's."""
         names = self._names()
+        listings = map(_listing, dict.fromkeys(name.parent for name in names))
+        found = [entry for each in listings for entry in each.values() if _is_folder(entry)]
         return [
-            Path(entry.path).resolve()
-            for folder in dict.fromkeys(name.parent for name in names)
-            for entry in _listing(folder).values()
-            if os.path.isdir(entry)
-            and not any(os.path.exists(Path(entry, name.name)) for name in names)
+            Path(entry).resolve()
+            for entry in (found if len(found) <= _MOST_SUBFOLDERS else ())
+            if not any(os.path.exists(Path(entry, name.name)) for name in names)
         ]
 
     def remember(self, folder: Path) -> bool:
@@ -135,6 +137,12 @@ def _listing(folder: Path) -> dict[str, os.DirEntry[str]]:
     with suppress(FileNotFoundError, PermissionError), os.scandir(folder) as entries:
         return {entry.name: entry for entry in entries}
     return {}
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    with suppress(OSError):
+        return entry.is_dir()
+    return False
 
 
 def _describe(path: Path, *, named: bool, counter: int = 0) -> Generation | None:
