@@ -12,7 +12,7 @@ import pytest
 
 from priorwatch.runtime.reading.numbers import as_text
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.files import jsonlines, parquet
+from priorwatch_connectors.files import jsonlines, parquet, sparse
 from priorwatch_connectors.files.sources import Reading, expand, read_file
 from tests.support.cli import priorwatch, read
 
@@ -153,7 +153,7 @@ def test_rare_fields_shorten_the_batches(tmp_path, monkeypatch):
 
 def test_fields_are_counted_over_the_whole_file(tmp_path, monkeypatch):
     monkeypatch.setattr(jsonlines, "_MOST_CELLS", 20)
-    monkeypatch.setattr(jsonlines, "MAX_FIELDS", 50)
+    monkeypatch.setattr(sparse, "MAX_FIELDS", 50)
     monkeypatch.setattr("priorwatch_connectors.files.text.BLOCK_CHARS", 100)
     (tmp_path / "log").write_text("".join(f'{{"k{row}": 1}}\n' for row in range(60)))
     with pytest.raises(ConnectorError, match="different fields"):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.files.records import MAX_FIELDS, TOO_MANY_FIELDS
+from priorwatch_connectors.files.records import MAX_FIELDS, TOO_MANY_FIELDS, spelt_floats
 
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _LISTS = (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
@@ -37,6 +37,8 @@ def spelt_column(column: pa.Array) -> pa.Array:
     ['[1, 2]', None]
     """
     try:
+        if pa.types.is_floating(column.type):
+            return spelt_floats(column)
         if column.type != pa.uuid():
             return column.cast(pa.string())
     except pa.ArrowException:

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.files.rows import Fault
@@ -37,12 +38,23 @@ def to_array(values: Sequence[Any]) -> pa.Array:
             return pa.array(values, _TYPES[kind], from_pandas=False)
         except (OverflowError, pa.ArrowInvalid):
             pass  # A whole number that the type would round.
-    # Arrow spells the floats, as it does when a column of them turns out to be text later on.
+    # Floats are spelt as they are when a column of them turns out to be text later on.
     floats = pa.array([value for value in values if type(value) is float], pa.float64())
-    spelt = iter(floats.cast(pa.string()).to_pylist())
+    spelt = iter(spelt_floats(floats).to_pylist())
     return pa.array(
         [next(spelt) if type(value) is float else _text(value) for value in values], pa.string()
     )
+
+
+def spelt_floats(column: pa.Array) -> pa.Array:
+    """Floats as text. A whole one is spelt as an integer is, so it names the same thing."""
+    text = column.cast(pa.string())
+    values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    long = (abs(values) >= 1e6) & (abs(values) < 2**63) & (values == np.rint(values))
+    if not long.any():
+        return text
+    whole = pa.array(np.where(long, values, 0).astype(np.int64))
+    return pc.if_else(long, whole.cast(pa.string()), text)
 
 
 def _text(value: object) -> str | None:

@@ -193,6 +193,16 @@ def test_listed_classes_name_the_places_of_a_prediction():
     assert dict(zip(events.class_names, events.class_scores[0], strict=True))["a"] == 0.7
 
 
+def test_places_are_never_guessed_to_be_named_classes(tmp_path):
+    labels = np.where(REFERENCE[1], "fraud", "ok")
+    pd.DataFrame({"score": REFERENCE[0], "label": labels}).to_csv("named.csv")
+    flags = ["--reference", "named.csv", "--positive", "fraud", "--out", "out"]
+    assert "input.classes" in priorwatch("replay", write(map(v2, BATCHES)), *flags, status=2).err
+    (tmp_path / "c.toml").write_text('[input]\nclasses = ["ok", "fraud"]')
+    priorwatch("replay", "log.jsonl", *flags, "--config", "c.toml")
+    assert read("out/scores.parquet")["p_fraud"].to_pylist() == SCORES
+
+
 def test_a_listed_events_numbers_keep_their_spelling():
     message = b'{"price": 1.10, "predictions": [0.50, 0.25]}'
     parsed = parse_messages([message], Unpacker(Decoder(InputSettings())), {})

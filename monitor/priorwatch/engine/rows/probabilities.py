@@ -31,10 +31,16 @@ def probabilities(
     valid = (scores >= low - _ROUNDING * high) & (scores <= high + _ROUNDING * high)
     accepted = valid.all(axis=1)
     faults = {}
+    strange = ""
+    if events.score is None and all(classes.index(name) < 0 for name in events.class_names):
+        strange = (
+            f"; the scores are of {', '.join(events.class_names[:10])}, not of "
+            f"{', '.join(classes.names[:10])}. input.classes names those of a list, in order"
+        )
     for index in np.flatnonzero(~accepted).tolist():
         column = int(valid[index].argmin())
         name = f"the score of class {classes.names[column]}" if classes.per_class else "the score"
-        faults[int(rows[index])] = _fault(name, float(scores[index, column]), scale)
+        faults[int(rows[index])] = _fault(name, float(scores[index, column]), scale) + strange
         if np.isnan(scores[index, column]) and valid[index].any():
             faults[int(rows[index])] += "; every class needs one, so top-k output cannot be used"
     if faults and events.predicted is not None and events.score is not None:

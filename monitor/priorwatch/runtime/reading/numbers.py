@@ -31,12 +31,6 @@ def as_text(column: pa.Array) -> pa.Array:
     text = spelt_column(column)
     if pa.types.is_decimal(column.type):
         text = pc.replace_substring_regex(text, r"^(0)E-\d+$|\.0+$", r"\1")
-    elif pa.types.is_floating(column.type):
-        values = _to_numpy(column)
-        long = (abs(values) >= 1e6) & (abs(values) < 2**63) & (values == np.rint(values))
-        if long.any():
-            whole = pa.array(np.where(long, values, 0).astype(np.int64))
-            text = pc.if_else(long, whole.cast(pa.string()), text)
     text = pc.utf8_trim_whitespace(text)
     lengths = pc.binary_length(text)
     if pc.min(lengths).as_py() != 0:
