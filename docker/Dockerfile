@@ -4,7 +4,7 @@ WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY monitor monitor
 COPY connectors connectors
-RUN python -m venv /opt/priorwatch && /opt/priorwatch/bin/pip install --no-cache-dir ".[avro]"
+RUN python -m venv /opt/priorwatch && /opt/priorwatch/bin/pip install --no-cache-dir ".[avro,protobuf]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/priorwatch /opt/priorwatch

@@ -81,3 +81,19 @@ def test_secrets_come_from_the_environment_and_stay_out_of_errors(load, monkeypa
 def test_a_wrong_setting_is_named(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"acks": 1},
+        {"isolation_level": "x"},
+        {"topic": {"auto.offset.reset": "x"}},
+        {"group.id": "g"},
+    ],
+)
+def test_client_properties_that_would_break_delivery_are_refused(properties):
+    with pytest.raises(
+        InputError, match=r"kafka.properties: .*(cannot be changed|set kafka.group)"
+    ):
+        load_config(None, {"kafka": {"properties": properties}})

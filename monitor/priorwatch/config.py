@@ -25,6 +25,7 @@ MAX_BYTES = 16 << 20
 _ROWS = r"\d{1,9}|\d{1,3}([,_]\d{3})+"
 """A longer number, unless it is grouped, is a time since 1970."""
 _KAFKA_SECRETS = ("username", "password", "key_password", "registry_url")
+_KAFKA_FILES = ("ca_file", "cert_file", "key_file", "token_file")
 _SHAPES = dict.fromkeys(("list_type", "tuple_type"), 'a list, as in ["a", "b"]') | dict.fromkeys(
     ("dict_type", "model_type"), "a table, as in { name = 1 }"
 )
@@ -163,7 +164,7 @@ def _anchor(node: object, folder: Path, keys: tuple[str, ...] = ()) -> None:
             _anchor(item, folder, keys)
     elif isinstance(node, dict) and len(keys) < 3 and "costs" not in keys:
         for key, value in node.items():
-            is_path = key in ("reference", "file", "ca_file", "cert_file", "key_file", "olddir")
+            is_path = key in ("reference", "file", "olddir") or key in _KAFKA_FILES
             if is_path and isinstance(value, str) and keys != ("hooks", "labels"):
                 node[key] = str(folder / os.path.expanduser(value))
             elif (*keys, key) == ("hooks", "command") and isinstance(value, list):

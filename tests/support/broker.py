@@ -115,14 +115,16 @@ class Broker:
     """One node that is both broker and controller. Its data outlives ``stop`` but not ``close``.
 
     ``listeners`` names further security protocols to listen with, such as ``SASL_SSL``.
+    ``plugins`` are folders of further classes.
     """
 
-    def __init__(self, port=None, *, listeners=(), settings=None, storage_options=()):
+    def __init__(self, port=None, *, listeners=(), settings=None, storage_options=(), plugins=()):
         self.ports = {name: free_port() for name in ("CONTROLLER", *listeners)}
         self.ports["PLAINTEXT"] = port or free_port()
         self.address = self.address_for("PLAINTEXT")
         self._settings = settings or {}
         self._storage_options = storage_options
+        self._plugins = plugins
         self._folder = None
         self._process = None
 
@@ -220,7 +222,8 @@ class Broker:
         # The quick compiler alone starts sooner and leaves the cores to what is being tested.
         options = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         logging = f"-Dlog4j2.configurationFile={self._folder / 'log4j2.properties'}"
-        return ["java", *options, logging, "-cp", classpath(), *map(str, arguments)]
+        path = os.pathsep.join([classpath(), *map(str, self._plugins)])
+        return ["java", *options, logging, "-cp", path, *map(str, arguments)]
 
     def _format(self):
         listeners = ",".join(f"{name}://{self.address_for(name)}" for name in self.ports)

@@ -6,7 +6,7 @@ trying again may work. Every wait is bounded.
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,8 @@ Headers: TypeAlias = list[tuple[str, bytes | None]] | None
 
 REQUEST_SECONDS = 10.0
 CLOSE_SECONDS = 2.0
+METADATA_SECONDS = 3
+"""How soon a group's members notice partitions that were added."""
 BATCH_OVERHEAD = 1024
 """Room for what Kafka wraps around a message, which counts against a topic's size limit."""
 RESET_ADVICE = "say where to go on with kafka-consumer-groups.sh --reset-offsets"
@@ -27,6 +29,22 @@ class Interrupted(Exception):
     The outcome of a commit under way is unknown. Close the consumer and the producer, forget
     what was not committed, and make new ones: neither client is sound after an abort.
     """
+
+
+class SettingRefused(ConnectorError):
+    """The cluster does not allow a topic with these settings."""
+
+
+class RecordRefused(ConnectorError):
+    """The broker found a message invalid, as a compacted topic does one without a key."""
+
+
+class Token(NamedTuple):
+    """An OAuth access token."""
+
+    text: str
+    expires: float
+    """In seconds since 1970."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,11 @@ class Connection:
     sasl: str | None = None
     username: str | None = None
     password: str | None = field(default=None, repr=False)
+    token: Callable[[], Token] | None = None
+    """For OAUTHBEARER. It is called at every login, from the clients' own threads."""
+    extensions: Mapping[str, str] = field(default_factory=dict)
+    properties: Mapping[str, str | float] = field(default_factory=dict, repr=False)
+    """More settings of the client library, which win over those chosen here."""
 
     @property
     def protocol(self) -> str:
@@ -161,6 +184,10 @@ class Consumer(ABC):
         """Read nothing from exactly these partitions, until the next call or assignment."""
 
     @abstractmethod
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        """Read just these partitions, from these offsets. Not for a member of a group."""
+
+    @abstractmethod
     def committed(self, partition: int) -> int | None:
         """The group's offset, once no open transaction can still change it."""
 
@@ -220,8 +247,13 @@ class Cluster(ABC):
         """Join ``group``; or, without joining, read partition 0 from its start."""
 
     @abstractmethod
-    def producer(self, transactional_id: str | None, max_bytes: int) -> Producer:
-        """A producer of messages up to ``max_bytes``. It fences any earlier one with this id."""
+    def producer(
+        self, transactional_id: str | None, max_bytes: int, patience: float | None = None
+    ) -> Producer:
+        """A producer of messages up to ``max_bytes``. It fences any earlier one with this id.
+
+        A transaction or a write may take ``patience`` seconds: unless given, as long as a session.
+        """
 
     @abstractmethod
     def close(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from priorwatch.engine.alerts.clock_skew import notice_skews
 from priorwatch.engine.alerts.incidents import Incidents, Topic
 from priorwatch.engine.alerts.input_health import SILENCE, InputHealth
 from priorwatch.engine.catalog import Catalog, Model
@@ -140,6 +141,13 @@ class Learner:
         elif SILENCE in self._rest:
             self._rest.resolve(SILENCE, Point(0, now), "events are arriving")
         return self._drain(updates)
+
+    def notice_skews(self, skews: Mapping[int, int]) -> Update:
+        """Take how far the clocks of some of the input's partitions are ahead of the rest."""
+        if any(skews.values()) or self._rest.open:
+            clock = max((own.now.clock for own in self._models.values()), default=NO_TIME)
+            notice_skews(skews, Point(self.rows, clock), self._rest)
+        return self._drain([])
 
     def command(self, command: Command) -> Update:
         """Carry out an operator's order, or raise ``InputError`` saying why not."""

@@ -248,3 +248,24 @@ def test_the_size_limit_is_reached_and_passing_it_is_a_refusal(bench):
     with pytest.raises(ConnectorError, match="large"):
         producer.send(bench.output, 0, [b"x" * 2 * LIMIT])
     assert bench.written() == [b"x" * LIMIT]
+
+
+def test_a_transaction_that_times_out_while_it_is_written_is_only_interrupted(
+    broker, client, topic
+):
+    Topics(broker.address).create(topic)
+    with (
+        closing(connect(client, Connection(broker.address, 1))) as cluster,
+        closing(cluster.producer(topic, LIMIT)) as producer,
+    ):
+        producer.send(topic, 0, [b"x"])
+        producer.flush()
+        time.sleep(2.5)
+        with pytest.raises(Interrupted):
+            producer.send(topic, 0, [b"x" * 100] * 5000)
+            producer.flush()
+
+
+def test_a_property_that_the_client_lacks_is_named(broker, client):
+    with pytest.raises(ConnectorError, match=r"lingr.ms"):
+        connect(client, Connection(broker.address, properties={"lingr.ms": 5}))

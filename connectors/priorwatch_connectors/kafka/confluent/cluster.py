@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import confluent_kafka as ck
@@ -15,6 +16,7 @@ from priorwatch_connectors.kafka.confluent.errors import translated
 from priorwatch_connectors.kafka.confluent.producer import ConfluentProducer
 from priorwatch_connectors.kafka.interface import (
     BATCH_OVERHEAD,
+    METADATA_SECONDS,
     REQUEST_SECONDS,
     Cluster,
     Connection,
@@ -25,6 +27,13 @@ from priorwatch_connectors.kafka.interface import (
 from priorwatch_connectors.kafka.logs import Sparing
 
 _log = Sparing("confluent_kafka")
+# Every client is given all of the user's properties, and would warn of those meant for another.
+_log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
+
+
+def _token(connection: Connection, _: str) -> tuple[str, float, str, dict[str, str]]:
+    assert connection.token
+    return *connection.token(), "", dict(connection.extensions)
 
 
 class ConfluentCluster(Cluster):
@@ -41,6 +50,7 @@ class ConfluentCluster(Cluster):
             "sasl.mechanism": connection.sasl,
             "sasl.username": connection.username,
             "sasl.password": connection.password,
+            "oauth_cb": connection.token and partial(_token, connection),
             "allow.auto.create.topics": False,
             "enable.metrics.push": False,
             "reconnect.backoff.max.ms": 1000,
@@ -50,7 +60,10 @@ class ConfluentCluster(Cluster):
         self._causes: list[str] = []
         noting: dict[str, Any] = {"error_cb": self._note}
         with translated("set up the Kafka client"):
-            self._admin = AdminClient(self._options | noting)
+            self._admin = AdminClient(self._settings(noting))
+
+    def _settings(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self._options, **own, **self._connection.properties}
 
     def _note(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
@@ -92,31 +105,34 @@ class ConfluentCluster(Cluster):
             "auto.offset.reset": "earliest",
             "enable.partition.eof": True,
             "partition.assignment.strategy": "range",
-            "topic.metadata.refresh.interval.ms": 30_000,
+            "topic.metadata.refresh.interval.ms": METADATA_SECONDS * 1000 if join else 30_000,
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 10,
             "queued.max.messages.kbytes": 16_384,
         }
         with translated(f"read {topic}"):
-            return ConfluentConsumer(ck.Consumer(self._options | options), topic, join)
+            return ConfluentConsumer(ck.Consumer(self._settings(options)), topic, join)
 
-    def producer(self, transactional_id: str | None, max_bytes: int) -> Producer:
-        session_ms = round(self._connection.session_seconds * 1000)
-        options = self._options | {
+    def producer(
+        self, transactional_id: str | None, max_bytes: int, patience: float | None = None
+    ) -> Producer:
+        patience = patience or self._connection.session_seconds
+        limit_ms = round(patience * 1000)
+        options = {
             "acks": "all",
             "message.max.bytes": max_bytes + BATCH_OVERHEAD // 2,
             "batch.size": max_bytes,
-            "message.timeout.ms": session_ms,
+            "message.timeout.ms": limit_ms,
             "delivery.report.only.error": True,
             "queue.buffering.max.kbytes": 131_072,
             "retry.backoff.ms": 10,
         }
         if transactional_id:
-            options |= {"transactional.id": transactional_id, "transaction.timeout.ms": session_ms}
-            options |= {"linger.ms": session_ms // 4}  # A commit sends at once.
+            options |= {"transactional.id": transactional_id, "transaction.timeout.ms": limit_ms}
+            options |= {"linger.ms": limit_ms // 4}  # A commit sends at once.
         else:  # Keeps order without idempotence, which comes and goes with transactions.
             options |= {"max.in.flight.requests.per.connection": 1, "linger.ms": 1}
-        return ConfluentProducer(options, self._connection.session_seconds)
+        return ConfluentProducer(self._settings(options), patience)
 
     def close(self) -> None:
         del self._admin

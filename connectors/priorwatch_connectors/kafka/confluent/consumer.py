@@ -1,9 +1,10 @@
 """Reading with confluent-kafka."""
 
-from collections.abc import Set
+import gc
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -12,6 +13,7 @@ from priorwatch_connectors.kafka.confluent.errors import translated
 from priorwatch_connectors.kafka.interface import (
     REQUEST_SECONDS,
     Consumer,
+    Headers,
     Interrupted,
     Messages,
 )
@@ -86,6 +88,12 @@ class ConfluentConsumer(Consumer):
                 self.client.pause([TopicPartition(self.topic, each) for each in paused])
         self._paused = partitions
 
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        self._begin(list(offsets))
+        self._ends = {}
+        with translated(f"read {self.topic}"):
+            self.client.assign([TopicPartition(self.topic, *each) for each in offsets.items()])
+
     def committed(self, partition: int) -> int | None:
         with translated(f"read the offsets of {self.topic} (a transaction may hold them)"):
             found = self.client.committed([TopicPartition(self.topic, partition)], REQUEST_SECONDS)
@@ -104,13 +112,28 @@ def _columns(partition: Any, run: list[Any]) -> Messages:
         list(map(getter, run)) for getter in (Message.offset, Message.key, Message.value)
     ]
     timestamps = [stamp for _, stamp in map(Message.timestamp, run)]
-    return Messages(
-        partition, columns[0], timestamps, columns[1], columns[2], list(map(_headers, run))
-    )
+    return Messages(partition, columns[0], timestamps, columns[1], columns[2], _headers(run))
 
 
-def _headers(message: Any) -> Any:
-    try:
-        return message.headers()
-    except (SystemError, UnicodeDecodeError):  # A name that is not UTF-8, which brokers let pass.
-        return None
+def _headers(run: list[Any]) -> list[Headers]:
+    """Each message's headers, without those whose name is not UTF-8, which brokers let pass.
+
+    On such a name the client returns its list but leaves an exception set. ``map`` checks for
+    that; a plain call stops checking once the interpreter has specialised it.
+    """
+    found: list[Any] = []
+    unread = map(Message.headers, run)
+    while len(found) < len(run):
+        try:
+            found.extend(unread)
+        except (SystemError, UnicodeDecodeError):
+            found.append(_named(run[len(found)]))
+    return found
+
+
+def _named(message: Any) -> Headers:
+    """The client has kept its list, in which reading a name that is missing would crash."""
+    with suppress(SystemError, UnicodeDecodeError):
+        (headers,) = map(Message.headers, [message])
+        return [each for each in cast(Any, headers) if len(gc.get_referents(each)) == 2] or None
+    return None

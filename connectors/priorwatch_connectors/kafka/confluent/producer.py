@@ -21,6 +21,8 @@ from priorwatch_connectors.kafka.interface import (
     rows,
 )
 
+_PURGED = (KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
+
 
 class ConfluentProducer(Producer):
     def __init__(self, options: dict[str, Any], patience: float) -> None:
@@ -64,12 +66,17 @@ class ConfluentProducer(Producer):
                         break
                     except BufferError:
                         self.flush()
+                    except KafkaException as failure:
+                        if failure.args[0].code() == KafkaError._STATE:
+                            self.flush()  # An earlier message was refused; this says why.
+                        raise
 
     def flush(self) -> None:
         with translated("write"):
             undelivered = self._client.flush(self._patience)
             if self._failures:
-                raise KafkaException(self._failures[0])
+                causes = (each for each in self._failures if each.code() not in _PURGED)
+                raise KafkaException(next(causes, self._failures[0]))
         if undelivered:
             raise Interrupted("cannot write: the broker does not answer")
 
@@ -98,7 +105,7 @@ class ConfluentProducer(Producer):
                         raise KafkaException(answer.error)
 
     def close(self) -> None:
-        with suppress(KafkaException, Interrupted):
+        with suppress(KafkaException, SystemError, Interrupted):
             self._client.purge(blocking=False)
             if self._open:
                 within(2 * CLOSE_SECONDS, partial(self._client.abort_transaction, CLOSE_SECONDS))

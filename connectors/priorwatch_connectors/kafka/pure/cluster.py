@@ -9,10 +9,12 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.admin import ConfigResource
 from kafka.net.compat import KafkaNetClient
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka.interface import (
     BATCH_OVERHEAD,
+    METADATA_SECONDS,
     REQUEST_SECONDS,
     Cluster,
     Connection,
@@ -24,12 +26,14 @@ from priorwatch_connectors.kafka.logs import Sparing
 from priorwatch_connectors.kafka.pure.consumer import PureConsumer
 from priorwatch_connectors.kafka.pure.errors import translated
 from priorwatch_connectors.kafka.pure.producer import PureProducer
+from priorwatch_connectors.kafka.pure.records import drop_unreadable_headers
 
 _REQUEST_MS = round(REQUEST_SECONDS * 1000)
 
 
-def _started(kind: Any, **options: Any) -> Any:
+def _started(kind: Any, properties: Mapping[str, Any], **options: Any) -> Any:
     """Make a client. One that fails to start would leave its network thread running."""
+    options |= _meant_for(kind, properties)
     with ExitStack() as undo:
 
         def network(**settings: Any) -> Any:
@@ -37,9 +41,31 @@ def _started(kind: Any, **options: Any) -> Any:
             made.cluster.config["allow_auto_create_topics"] = False  # As an option it is ignored.
             return made
 
-        client = kind(**options, kafka_client=network)
+        try:
+            client = kind(**options, kafka_client=network)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise ConnectorError(f"cannot set up the Kafka client: {error}") from None
         undo.pop_all()
     return client
+
+
+def _meant_for(kind: Any, properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in properties.items() if name in kind.DEFAULT_CONFIG}
+
+
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def token(self) -> str:
+        assert self._connection.token
+        try:
+            return self._connection.token().text
+        except (ConnectorError, Interrupted) as error:
+            raise errors.KafkaConnectionError(str(error)) from None  # So that it tries again.
+
+    def extensions(self) -> Mapping[str, str]:
+        return self._connection.extensions
 
 
 class _Log(Sparing):
@@ -61,6 +87,11 @@ _log = _Log("kafka")
 class PureCluster(Cluster):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._properties = {k.replace(".", "_"): v for k, v in connection.properties.items()}
+        known = KafkaConsumer.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG
+        if unknown := self._properties.keys() - known:
+            raise ConnectorError(f"kafka-python has no property {min(unknown)}")
+        drop_unreadable_headers()
         self._options = {
             "bootstrap_servers": [each.strip() for each in connection.brokers.split(",")],
             "client_id": "priorwatch",
@@ -72,19 +103,23 @@ class PureCluster(Cluster):
             "sasl_mechanism": connection.sasl,
             "sasl_plain_username": connection.username,
             "sasl_plain_password": connection.password,
+            "sasl_oauth_token_provider": connection.token and _Tokens(connection),
             "bootstrap_timeout_ms": _REQUEST_MS,
             "reconnect_backoff_max_ms": 1000,
         }
         self._lean = self._options | {"metrics_enabled": False}
         _log.cause = _Log.cause
         try:
-            self._admin = KafkaAdminClient(**self._options, request_timeout_ms=_REQUEST_MS)
+            own = {"request_timeout_ms": _REQUEST_MS} | _meant_for(
+                KafkaAdminClient, self._properties
+            )
+            self._admin = KafkaAdminClient(**self._options | own)
         except errors.KafkaError:
             # The broker hangs up after refusing a login, and kafka-python may report only that.
             refused = connection.sasl and "disconnected" in _log.cause
             cause = _log.cause + ("; SASL authentication may have failed" if refused else "")
             raise Interrupted(f"cannot reach {connection.brokers}: {cause}") from None
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             raise ConnectorError(f"cannot use {connection.brokers}: {error}") from None
 
     def partitions(self) -> dict[str, int]:
@@ -107,6 +142,7 @@ class PureCluster(Cluster):
         with translated(f"read {topic}"):
             client = _started(
                 KafkaConsumer,
+                self._properties,
                 **self._lean,
                 group_id=group if join else None,
                 session_timeout_ms=session_ms,
@@ -114,16 +150,19 @@ class PureCluster(Cluster):
                 isolation_level="read_committed",
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",
-                metadata_max_age_ms=30_000,
+                metadata_max_age_ms=METADATA_SECONDS * 1000 if join else 30_000,
                 fetch_max_bytes=16 << 20,
             )
             return PureConsumer(client, topic, join)
 
-    def producer(self, transactional_id: str | None, max_bytes: int) -> Producer:
-        patience = self._connection.session_seconds
+    def producer(
+        self, transactional_id: str | None, max_bytes: int, patience: float | None = None
+    ) -> Producer:
+        patience = patience or self._connection.session_seconds
         with translated("start a producer"):
             client = _started(
                 KafkaProducer,
+                self._properties,
                 **self._lean,
                 transactional_id=transactional_id,
                 transaction_timeout_ms=round(patience * 1000),

@@ -1,6 +1,6 @@
 """Reading with kafka-python."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from typing import Any
 
@@ -94,6 +94,13 @@ class PureConsumer(Consumer):
         self.client.resume(*(TopicPartition(self.topic, n) for n in self._paused - partitions))
         self.client.pause(*(TopicPartition(self.topic, n) for n in partitions - self._paused))
         self._paused = partitions
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        self._begin(list(offsets))
+        with translated(f"read {self.topic}"):
+            self.client.assign([TopicPartition(self.topic, number) for number in offsets])
+            for number, offset in offsets.items():
+                self.client.seek(TopicPartition(self.topic, number), offset)
 
     def committed(self, partition: int) -> int | None:
         with translated(f"read the offsets of {self.topic} (a transaction may hold them)"):

@@ -6,20 +6,23 @@ from contextlib import contextmanager
 from kafka import errors
 
 from priorwatch_connectors.errors import ConnectorError
-from priorwatch_connectors.kafka.interface import Interrupted
+from priorwatch_connectors.kafka.interface import Interrupted, RecordRefused, SettingRefused
 
 _REFUSALS = (
     errors.AuthorizationError,
     errors.InconsistentGroupProtocolError,
-    errors.InvalidRecordError,
     errors.InvalidReplicationFactorError,
     errors.InvalidSessionTimeoutError,
     errors.InvalidTransactionTimeoutError,
     errors.KafkaConfigurationError,
     errors.MessageSizeTooLargeError,
-    errors.PolicyViolationError,
     errors.UnsupportedCodecError,
     errors.UnsupportedVersionError,
+)
+_KINDS = (
+    (errors.InvalidRecordError, RecordRefused),
+    ((errors.InvalidConfigurationError, errors.PolicyViolationError), SettingRefused),
+    (_REFUSALS, ConnectorError),
 )
 
 
@@ -28,5 +31,6 @@ def translated(doing: str) -> Iterator[None]:
     try:
         yield
     except errors.KafkaError as error:
-        refused = any(isinstance(cause, _REFUSALS) for cause in (error, *error.args))
-        raise (ConnectorError if refused else Interrupted)(f"cannot {doing}: {error}") from None
+        causes = (error, *error.args)
+        kinds = (kind for theirs, kind in _KINDS for each in causes if isinstance(each, theirs))
+        raise next(kinds, Interrupted)(f"cannot {doing}: {error}") from None

@@ -1,14 +1,8 @@
 """Events as teams send them, and messages that no one should."""
 
-import base64
-import io
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import fastavro
 import numpy as np
-import pytest
 
 from priorwatch.engine.rows.summary import Summary
 from priorwatch.runtime.daemon.kafka import wire
@@ -85,64 +79,6 @@ def test_long_lists_are_worked_off_a_few_messages_at_a_time(deploy, topic):
     assert [json.loads(message.value())["id"] for message in messages] == list(range(len(events)))
     reports = [wire.decode_to_learner(m.value()) for m in app.topics.read(f"{topic}.summaries")]
     assert max(Summary.decode(data).rows for each in reports for data in each.summaries) < 40_000
-
-
-SCHEMA = {
-    "type": "record",
-    "name": "Prediction",
-    "fields": [{"name": "id", "type": "long"}, {"name": "score", "type": "double"}],
-}
-
-
-class Registry(BaseHTTPRequestHandler):
-    def do_GET(self):
-        if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:hush@1").decode():
-            status, body = 401, {"error_code": 401, "message": "Unauthorized"}
-        elif not self.server.healthy:
-            status, body = 503, {"error_code": 50301, "message": "Unavailable"}
-        elif self.path == "/schemas/ids/7":
-            status, body = 200, {"schema": json.dumps(SCHEMA)}
-        else:
-            status, body = 404, {"error_code": 40403, "message": "Schema not found"}
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def registry():
-    with HTTPServer(("127.0.0.1", 0), Registry) as server:
-        server.healthy = False
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
-
-
-def avro(schema_id, **record):
-    datum = io.BytesIO()
-    fastavro.schemaless_writer(datum, SCHEMA, record)
-    return b"\0" + schema_id.to_bytes(4) + datum.getvalue()
-
-
-def test_avro_is_read_and_a_registry_outage_costs_no_message(deploy, registry):
-    app = deploy(format="avro")
-    url = f"http://me:hush%401@127.0.0.1:{registry.server_port}"
-    app.environment["PRIORWATCH_KAFKA_REGISTRY_URL"] = url
-    good = avro(7, id=1, score=0.25)
-    app.write([good, avro(8, id=2, score=0.5), good[:-3], b"{}", avro(7, id=3, score=0.75)])
-    worker = app.start()
-    until(lambda: app.logged(worker, "starting over"))
-    registry.healthy = True
-    app.settle(2)
-
-    assert [(e["id"], e["score"]) for e in app.records("corrected")] == [(1, 0.25), (3, 0.75)]
-    rejects = app.records("rejected")
-    assert [reject["offset"] for reject in rejects] == [1, 2, 3]
-    assert "no schema 8" in rejects[0]["reason"]
-    assert "hush" not in worker.log.read_text()
 
 
 def test_late_labels_find_events_that_a_dead_learner_had_seen(deploy, topic):

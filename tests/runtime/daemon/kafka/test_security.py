@@ -2,18 +2,25 @@
 
 import ipaddress
 import itertools
-from contextlib import ExitStack
+import subprocess
+import time
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
-from confluent_kafka.admin import AclBinding
+from confluent_kafka.admin import AclBinding, ConfigResource
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.support.broker import Broker
+from priorwatch.runtime.daemon.kafka.topics import reach
+from priorwatch.settings.kafka import KafkaSettings
+from tests import support
+from tests.support.broker import Broker, classpath
 from tests.support.deployment import Deployment
 from tests.support.kafka import Topics, until
+from tests.support.registry import Registry, unsigned_token
 
 PASSWORD = "correct-horse"
 PEM = serialization.Encoding.PEM
@@ -52,18 +59,28 @@ def guarded(java, keys):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": keys / "client.crt",
         "listener.name.ssl.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
         "listener.name.sasl_ssl.plain.sasl.jaas.config": (
             f'{MODULES}.plain.PlainLoginModule required user_guest="{PASSWORD}";'
         ),
         "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
             f"{MODULES}.scram.ScramLoginModule required;"
         ),
+        "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+            f"{MODULES}.oauthbearer.OAuthBearerLoginModule required "
+            'unsecuredLoginStringClaim_sub="broker";'
+        ),
+        # So that a session ends with its token.
+        "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 600_000,
+        "create.topic.policy.class.name": "ManagedPolicy",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "super.users": "User:ANONYMOUS;User:CN=client",
+        "super.users": "User:ANONYMOUS;User:CN=client;User:oauth",
     }
     user = ["--add-scram", f"SCRAM-SHA-512=[name=watcher,password={PASSWORD}]"]
-    with Broker(listeners=["SSL", "SASL_SSL"], settings=settings, storage_options=user) as broker:
+    policy = Path(next(iter(support.__path__)), "ManagedPolicy.java")
+    subprocess.run(["javac", "-proc:none", "-cp", classpath(), "-d", keys, policy], check=True)
+    options = {"settings": settings, "storage_options": user, "plugins": [keys]}
+    with Broker(listeners=["SSL", "SASL_SSL"], **options) as broker:
         yield broker
 
 
@@ -115,6 +132,57 @@ def test_scram_gets_in_and_the_documented_rights_are_enough(secured, guarded, to
     ]
     allow(guarded, "watcher", rules)
     assert_works(secured("SASL_SSL", sasl="SCRAM-SHA-512", username="watcher"))
+
+
+def test_a_managed_cluster_with_short_tokens_and_a_registry_costs_no_event(
+    guarded, keys, topic, tmp_path, baseline, client
+):
+    topic, trusted = f"managed-{topic}", keys / "broker.crt"
+    with Registry(keys / "broker.key", trusted) as registry:
+        options = {"brokers": guarded.address_for("SASL_SSL"), "ca_file": str(trusted)}
+        options |= {"sasl": "OAUTHBEARER", "token_url": registry.bare_url + "/token"}
+        options |= {"username": "me", "sasl_extensions": {"logicalCluster": "lkc-1"}}
+        options |= {"client": client, "format": "avro", "extra": 'input.score = "out.p"'}
+        options |= {"properties": {"client.id": "ours", "compression": {"type": "zstd"}}}
+        app = Deployment(guarded.address, topic, tmp_path, baseline, **options)
+        app.environment["PRIORWATCH_KAFKA_PASSWORD"] = "hush@1"
+        app.environment["PRIORWATCH_KAFKA_REGISTRY_URL"] = registry.url
+        for number, kind in enumerate(["avro", "protobuf", "json-schema"] * 2):
+            value, headers = registry.frame(kind, number, 0.5, header=number > 2)
+            app.write([value], headers=[*headers, ("trace", b"t")])
+        app.write([b"\0\0\0\1\0datum"])
+        registry.failing, registry.token_seconds = {"/subjects": 503}, 6
+        with app:
+            worker = app.start()
+            until(
+                lambda: any("503" in each["cause"] for each in app.logged(worker, "starting over"))
+            )
+            registry.failing = {}
+            app.settle(6)
+            time.sleep(registry.token_seconds)
+            app.write([value], headers=[*headers, ("trace", b"t")])
+            app.settle(7)
+            group = f"priorwatch.{topic}"
+            members = app.topics.admin.describe_consumer_groups([group])[group].result().members
+    assert [member.client_id for member in members] == ["ours"]
+    assert [event["id"] for event in app.records("corrected")] == [0, 1, 2, 3, 4, 5, 5]
+    assert all(m.headers() == [("trace", b"t")] for m in app.topics.read(f"{topic}.corrected"))
+    assert ["no schema 256" in each["reason"] for each in app.records("rejected")] == [True]
+    assert "hush" not in worker.log.read_text()
+    (state,) = app.topics.admin.describe_configs(
+        [ConfigResource("topic", f"{topic}.state")]
+    ).values()
+    kept = [state.result()[name].value for name in ("cleanup.policy", "delete.retention.ms")]
+    assert kept == ["compact", "3600000"]
+
+
+def test_a_token_in_a_file_gets_in(guarded, keys, tmp_path, client):
+    (tmp_path / "token").write_text(unsigned_token(600) + "\n")
+    options = {"brokers": guarded.address_for("SASL_SSL"), "ca_file": str(keys / "broker.crt")}
+    options |= {"client": client, "sasl": "OAUTHBEARER", "token_file": str(tmp_path / "token")}
+    with closing(reach(KafkaSettings(**options))) as cluster:
+        cluster.create(tmp_path.name, 1, {})
+        until(lambda: tmp_path.name in cluster.partitions())
 
 
 def test_a_user_who_may_not_create_topics_is_told_which_are_missing(secured, guarded, topic):

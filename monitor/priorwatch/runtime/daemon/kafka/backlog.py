@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate, takewhile
 from operator import not_
@@ -60,6 +61,10 @@ class Backlog:
 
     def add(self, polled: list[Messages], now: float) -> None:
         """Buffer what was polled, and stop reading partitions that have piled up."""
+        # After a lull, one partition's first messages say that the others' may be on their way.
+        if polled and all(now - lane.arrival >= QUIET_SECONDS for lane in self._lanes.values()):
+            for lane in self._lanes.values():
+                lane.arrival = now if lane.reached_end else lane.arrival
         for messages in polled:
             lane = self._lanes[messages.partition]
             for column, more in zip(lane.buffer.columns, messages.columns, strict=True):
@@ -101,6 +106,17 @@ class Backlog:
     @property
     def empty(self) -> bool:
         return not any(self._lanes.values())
+
+    @property
+    def drained(self) -> bool:
+        """Whether every partition was scored to its end when last measured."""
+        joined = self.assignment.membership is not None
+        return joined and all(lane.lag == 0 and not lane for lane in self._lanes.values())
+
+    @property
+    def ahead(self) -> int:
+        """How many scored events the learner has yet to take in."""
+        return sum(lane.ahead for lane in self._lanes.values())
 
     @property
     def hungry(self) -> bool:
@@ -154,7 +170,7 @@ class Backlog:
             lane.ahead += len(times)
         self._events_per_message = max(1.0, len(times) / len(messages.offsets))
 
-    def marks(self, now: float) -> list[Mark]:
+    def marks(self, now: float, skews: Mapping[int, int]) -> list[Mark]:
         """Where each partition stands, for the learner."""
         marks = []
         for number, lane in self._lanes.items():
@@ -163,5 +179,5 @@ class Backlog:
                 state = "behind"
             elif len(lane) + lane.lag == 0 and now - lane.arrival >= QUIET_SECONDS:
                 state = "quiet"
-            marks.append(Mark(number, lane.end, lane.time, state))
+            marks.append(Mark(number, lane.end, lane.time, state, skews.get(number)))
         return marks

@@ -1,6 +1,8 @@
 """Polled messages in; corrected events, rejects and what the learner needs out."""
 
 import math
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
@@ -13,11 +15,16 @@ from priorwatch.arrays import Ints
 from priorwatch.engine.rows.events import NO_TIME, Events
 from priorwatch.engine.scorer import PolicyBook, Scoring, score
 from priorwatch.runtime.daemon.kafka.backlog import BATCH_BYTES
+from priorwatch.runtime.daemon.kafka.clocks import Clocks
 from priorwatch.runtime.daemon.kafka.ordering import merge_times
+from priorwatch.runtime.daemon.kafka.topics import connection_of
 from priorwatch.runtime.daemon.kafka.worker import Worker
 from priorwatch.runtime.reading.messages import Annotators, Parsed, catalog_decoder, parse_messages
 from priorwatch_connectors.kafka import Headers, Messages, Producer
 
+MOST_PREDICTIONS = 100_000
+MOST_COPIED_BYTES = 32 << 20
+"""The most that a message's key and headers may come to, with a copy for each prediction."""
 _HEADER_OVERHEAD = 10
 
 
@@ -31,6 +38,12 @@ class Piece(NamedTuple):
 
     def origin(self, event: int) -> int:
         return event if self.parsed.origins is None else self.parsed.origins[event]
+
+    def place(self, event: int) -> bytes:
+        """A key that no other event has, for a compacted topic, which takes nothing without."""
+        origin = self.origin(event)
+        item = event - bisect_left(self.parsed.origins, origin) if self.parsed.origins else 0
+        return b"%d/%d/%d" % (self.messages.partition, self.messages.offsets[origin], item)
 
 
 @dataclass
@@ -57,11 +70,12 @@ class MessageReader:
     def __init__(self, worker: Worker, predictions: str | None, room: int = 0) -> None:
         self._worker, self._predictions, self._room = worker, predictions, room
         self._limit = worker.layout.max_bytes
-        self._avro = None
-        if worker.settings.format == "avro" and worker.settings.registry_url:
-            from priorwatch_connectors.kafka.avro import AvroReader
+        self._framed = None
+        if (settings := worker.settings).format != "json":
+            from priorwatch_connectors.kafka.registry.reader import FramedReader
 
-            self._avro = AvroReader(worker.settings.registry_url.get_secret_value())
+            url = settings.registry_url.get_secret_value() if settings.registry_url else None
+            self._framed = FramedReader(settings.format, url, connection_of(settings))
 
     def read(
         self, topic: str, polled: Sequence[Messages], enough: float = math.inf
@@ -73,6 +87,8 @@ class MessageReader:
         batch = MessageBatch(topic)
         for messages in polled:
             parsed = self._parse(messages, enough / len(polled))
+            if self._framed:
+                messages = messages._replace(headers=self._framed.unframed(messages.headers))
             batch.add(messages.head(-parsed.unread) if parsed.unread else messages, parsed)
         return batch
 
@@ -90,15 +106,25 @@ class MessageReader:
                 b"" if value is None and key is None else value
                 for value, key in zip(values, messages.keys, strict=True)
             ]
-        if self._avro:
+        if self._framed:
             values = list(values)
             for index, value in enumerate(values):
                 if value is not None and index not in refused:
                     try:
-                        values[index] = self._avro.to_json(value)
+                        values[index] = self._framed.to_json(value, messages.headers[index])
                     except ValueError as error:
-                        refused[index] = f"the message is not Avro: {error}"
+                        refused[index] = f"the message cannot be decoded: {error}"
         parsed = parse_messages(values, self._predictions, refused, enough)
+        if parsed.origins and len(parsed.origins) > len(set(parsed.origins)):
+            too_long, end = _bound_lists(messages, parsed.origins, enough)
+            if too_long or end < len(values) - parsed.unread:
+                parsed = parse_messages(values[:end], self._predictions, refused | too_long, enough)
+                parsed.unread += len(values) - end
+        for event in parsed.faults if not self._framed else ():
+            if parsed.bodies[event].startswith(b"\0"):
+                parsed.faults[event] = (
+                    "the message is not JSON: if it has a schema, set kafka.format"
+                )
 
         limit = self._limit - self._room
         if max(map(len, parsed.bodies), default=0) + wrapping > limit:
@@ -134,9 +160,33 @@ class MessageReader:
                 "truncated": len(body) > share or not wrapped,
             }
             values.append(msgspec.json.encode(record))
-            keys.append(messages.keys[origin] if wrapped else None)
+            key = messages.keys[origin] if wrapped else None
+            keys.append(
+                f"{batch.topic}/".encode() + piece.place(index - piece.start)
+                if key is None
+                else key
+            )
             headers.append(messages.headers[origin] if wrapped else None)
         producer.send(self._worker.names.rejected, 0, values, keys, headers)
+
+
+def _bound_lists(
+    messages: Messages, origins: list[int], enough: float
+) -> tuple[dict[int, str], int]:
+    """The messages whose lists are too long, and after which message to stop for now."""
+    too_long = {}
+    for index, count in Counter(origins).items():
+        copied = (count - 1) * _wrapping(messages, index)
+        if count > MOST_PREDICTIONS:
+            too_long[index] = f"the list is too long: {count:,} predictions > {MOST_PREDICTIONS:,}"
+        elif copied > MOST_COPIED_BYTES:
+            too_long[index] = (
+                f"the list is too long: its key and headers, copied to {count:,} predictions, "
+                f"pass {MOST_COPIED_BYTES:,} bytes"
+            )
+        elif (enough := enough - copied) < 0:
+            break
+    return too_long, index + 1
 
 
 def _headers_size(headers: Headers) -> int:
@@ -168,10 +218,16 @@ class BatchScorer:
         self._reader = MessageReader(worker, worker.settings.predictions, self._annotators.room)
         self._decoder = catalog_decoder(config.input, catalog, ids=bool(config.labels.topic))
 
-    def correct(self, polled: Sequence[Messages], producer: Producer) -> Outcome:
+    def times(self, messages: Messages) -> Ints:
+        """The times of some messages' events, without scoring them."""
+        batch = self._reader.read(self._worker.names.events, [messages], BATCH_BYTES)
+        events = self._decoder.decode_records(batch.records, batch.faults)
+        return self._times(batch.pieces[0], events.ts)
+
+    def correct(self, polled: Sequence[Messages], producer: Producer, clocks: Clocks) -> Outcome:
         batch = self._reader.read(self._worker.names.events, polled, BATCH_BYTES)
         events = self._decoder.decode_records(batch.records, batch.faults)
-        times = [self._times(piece, events.ts) for piece in batch.pieces]
+        times = [clocks.align(each.messages, self._times(each, events.ts)) for each in batch.pieces]
         events = replace(events, ts=np.concatenate(times))
         scoring = score(events, self.setup.catalog, self.book)
 
@@ -201,14 +257,17 @@ class BatchScorer:
         """Keep the partition, so each key's events and tombstones stay in their order."""
         topic, messages = self._worker.names.corrected, piece.messages
         keys, headers = messages.keys, messages.headers
+        events: Sequence[int] = range(len(values))
         if piece.parsed.origins is not None or None in values:
             origins = piece.parsed.origins or range(len(values))
-            pairs = [pair for pair in zip(origins, values, strict=True) if pair[1] is not None]
-            if len(events := set(origins)) < len(keys):
-                tombstones = [(index, None) for index in range(len(keys)) if index not in events]
-                pairs = sorted([*pairs, *tombstones], key=itemgetter(0))
-            values = [value for _, value in pairs]
-            keys, headers = [keys[n] for n, _ in pairs], [headers[n] for n, _ in pairs]
+            rows = [row for row in zip(origins, values, events, strict=True) if row[1] is not None]
+            if len(read := set(origins)) < len(keys):
+                tombstones = [(index, None, 0) for index in range(len(keys)) if index not in read]
+                rows = sorted([*rows, *tombstones], key=itemgetter(0))
+            values, events = [row[1] for row in rows], [row[2] for row in rows]
+            keys, headers = [keys[row[0]] for row in rows], [headers[row[0]] for row in rows]
+        if topic in self._worker.layout.keyed and None in keys:
+            keys = [piece.place(n) if k is None else k for n, k in zip(events, keys, strict=True)]
         if values:
             partition = messages.partition % self._worker.layout.partitions[topic]
             producer.send(topic, partition, values, keys, headers)

@@ -16,6 +16,7 @@ from priorwatch.settings.kafka import KafkaSettings
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Cluster, Consumer, Interrupted, Messages
 
+_PROBE_SECONDS = 3.0
 _GRACE_SECONDS = 3.0
 """How long after an order lapses its reply may still be on the way."""
 
@@ -40,6 +41,8 @@ class Bulletin:
         """Set only after the policies that came before it."""
         self.heard: float | None = None
         """When progress was last announced, not counting what the topic held at the start."""
+        self.answered: float | None = None
+        """When the broker last answered, which is asked only while the learner is silent."""
         self.loaded = threading.Event()
         self.news = threading.Event()
 
@@ -77,6 +80,10 @@ class Bulletin:
             while go_on():
                 for messages in consumer.poll(0.5):
                     self.note(messages)
+                if time.monotonic() - max(self.heard or 0, self.answered or 0) > _PROBE_SECONDS:
+                    with suppress(Interrupted):
+                        consumer.bounds(0)
+                        self.answered = time.monotonic()
 
 
 def ask(settings: KafkaSettings, command: Command | None, seconds: float) -> list[Policy]:

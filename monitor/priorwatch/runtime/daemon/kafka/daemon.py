@@ -22,6 +22,7 @@ from priorwatch.runtime.daemon.kafka.worker import Settings, Worker, fingerprint
 from priorwatch.runtime.daemon.services import Services
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Interrupted
+from priorwatch_connectors.kafka.interface import RecordRefused
 
 log = structlog.get_logger()
 
@@ -29,6 +30,10 @@ STOP_SECONDS = 8.0
 """How long the roles get to finish. With the broker away they cannot, and need not."""
 _STUCK_SECONDS = 60.0
 _M_ARENA_MAX = -8
+_NO_LEARNER = (
+    "no learner is at work, so policies stand still: see the log of the worker that holds the "
+    "learners' group, and whether another program has joined that group"
+)
 
 
 def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool = False) -> None:
@@ -107,6 +112,12 @@ def _persist(worker: Worker, role: Callable[[], None], failures: list[BaseExcept
                 log.warning("starting over", role=threading.current_thread().name, cause=str(error))
             pause = 0.1 if time.monotonic() - started > 30 else min(2 * pause + 0.1, 3.0)
             worker.services.stopping.wait(pause)
+        except RecordRefused as error:
+            # The topic was compacted after the start, or this user may not see its settings.
+            if worker.names.corrected in worker.layout.keyed:
+                failures.append(error)
+                worker.services.stopping.set()
+            worker.layout.keyed.add(worker.names.corrected)
         except BaseException as error:
             failures.append(error)
             worker.services.stopping.set()
@@ -121,7 +132,10 @@ def _supervise(worker: Worker, bulletin: Bulletin, started: float) -> None:
         services.beat()
     patience = worker.settings.session_timeout.total_seconds() + 2 * HEARTBEAT_SECONDS
     if now - (bulletin.heard or started) > patience:
-        services.unready("no word from the learner: the broker may be unreachable")
+        answers = (bulletin.answered or 0) > max(bulletin.heard or started, now - patience)
+        services.unready(_NO_LEARNER if answers else "the broker does not answer")
+    elif worker.stalled:
+        services.unready("scoring failed and is being tried again; the log says why")
     elif worker.scoring and bulletin.heard is not None:
         services.ready()
     elif services.why_unready() is None:

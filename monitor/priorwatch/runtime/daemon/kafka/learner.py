@@ -108,6 +108,8 @@ class _Term:
             return
         for summary in self._sequencer.release(now):
             ledger.note(self._learner.update(summary))
+        if polled:
+            ledger.note(self._learner.notice_skews(self._sequencer.skews), learnt=False)
         idle = lag == 0 and not (self._sequencer.behind or self._sequencer.held)
         if idle and now - self._ticked_at >= 1:
             self._ticked_at = now

@@ -103,10 +103,14 @@ class Sequencer:
         self._patience, self._usable = patience, usable
         self._held: list[_Held] = []
         self._moved = -math.inf
+        self.skews: dict[int, int] = {}
+        """How far each partition's clock was last said to be ahead."""
 
     def add(self, offset: int, report: Report, now: float, cut: int = NO_TIME) -> None:
         """Take a report in. With ``cut``, its rows up to that time were released in the past."""
         for mark in report.marks:
+            if mark.skew is not None:
+                self.skews[mark.partition] = mark.skew
             self._partitions[mark.partition].note(mark, offset)
         if summaries := list(filter(self._usable, map(Summary.decode, report.summaries))):
             size = sum(map(len, report.summaries))

@@ -14,16 +14,19 @@ from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.kafka import wire
 from priorwatch.runtime.daemon.kafka.backlog import Backlog
 from priorwatch.runtime.daemon.kafka.batches import BatchScorer
+from priorwatch.runtime.daemon.kafka.clocks import Clocks, Survey
 from priorwatch.runtime.daemon.kafka.control import Bulletin
 from priorwatch.runtime.daemon.kafka.labels import scores_to_remember
 from priorwatch.runtime.daemon.kafka.worker import Worker
-from priorwatch_connectors.kafka import Consumer, Producer
+from priorwatch_connectors.kafka import Consumer, Interrupted, Producer
 from priorwatch_connectors.kafka.interface import RESET_ADVICE
 
 log = structlog.get_logger()
 
 _IDLE_SECONDS = 0.25
 _REPEAT_SECONDS = 2.0
+_LONGEST_TRANSACTION = 600.0
+"""Brokers allow 15 minutes by default."""
 _EAGER_SECONDS = 0.002
 """Without transactions an event is readable once sent, so batches wait only this long to fill."""
 
@@ -32,14 +35,19 @@ def run_scorer(worker: Worker, bulletin: Bulletin) -> None:
     """Score until told to stop."""
     names = worker.names
     with (
-        worker.producer("scorer") as producer,
+        worker.producer("scorer", worker.slack) as producer,
         closing(worker.cluster.consumer(names.events, names.group)) as consumer,
     ):
         scorer = _Scorer(worker, bulletin, consumer, producer)
         try:
-            while worker.running():
+            slack = worker.slack
+            while worker.running() and worker.slack == slack:
                 scorer.turn()
             scorer.commit(time.monotonic())
+        except Interrupted:
+            worker.stalled = True
+            scorer.allow_for_batch()
+            raise
         finally:
             worker.scoring = False
 
@@ -51,7 +59,9 @@ class _Scorer:
         self._worker, self._bulletin = worker, bulletin
         self._consumer, self._producer = consumer, producer
         self._interval = worker.settings.commit_interval.total_seconds()
-        self._score_at = self._commit_at = 0.0
+        self._score_at = self._commit_at = self._cpu_then = 0.0
+        self._open_since: float | None = None
+        """When work began on messages that are not committed."""
         self._configure()
         self._begin_term()
 
@@ -68,7 +78,9 @@ class _Scorer:
         worker = self._worker
         partitions = worker.layout.partitions[worker.names.events]
         self._intake = Backlog(self._consumer, worker.settings.max_lead, partitions)
+        self._clocks = Clocks(Survey(worker, self._consumer, lambda m: self._corrector.times(m)))
         self._scored: list[Scoring] = []
+        self._open_since = None
         self._offsets = dict(self._consumer.assignment.offsets)
         """Sent with every commit, even unchanged, since they are what fences a stalled member."""
         self._progress: wire.Progress | None = None
@@ -96,6 +108,15 @@ class _Scorer:
         self._offsets[number] = consumer.bounds(number)[0]
         self._producer.commit(consumer, self._offsets)
 
+    def allow_for_batch(self) -> None:
+        """A message is scored in one transaction. If that ran out of time, it would again."""
+        worker, since = self._worker, self._open_since
+        allowed = worker.slack or worker.settings.session_timeout.total_seconds()
+        # A commit that only waited, as in an outage, used next to no CPU.
+        busy = time.thread_time() - self._cpu_then > allowed / 20
+        if since is not None and time.monotonic() - since > allowed and busy:
+            worker.slack = min(4 * allowed, _LONGEST_TRANSACTION)
+
     def turn(self) -> None:
         self._read()
         progress = self._bulletin.progress
@@ -106,9 +127,13 @@ class _Scorer:
         now, ripe = time.monotonic(), self._intake.ripe
         if ripe or now >= self._score_at:
             self._worker.services.lag("events", self._intake.measure())
+            self._worker.services.lag("learner", self._intake.ahead)
+            self._worker.stalled &= not (self._intake.drained and self._open_since is None)
             self._score(now)
         if ripe or now >= self._commit_at or (self._worker.exactly_once and self._scored):
             self.commit(now)
+        if self._open_since is None:
+            self._clocks.review()
         if self._corrector.setup is not self._worker.setup:
             self.commit(now)
             self._configure()
@@ -134,7 +159,9 @@ class _Scorer:
         if not (polled := self._intake.offer()):
             return
         worker = self._worker
-        outcome = self._corrector.correct(polled, self._producer)
+        if self._open_since is None:
+            self._open_since, self._cpu_then = now, time.thread_time()
+        outcome = self._corrector.correct(polled, self._producer, self._clocks)
         for messages, times in outcome.done:
             self._intake.scored(messages, times)
             self._offsets[messages.partition] = messages.offsets[-1] + 1
@@ -146,7 +173,7 @@ class _Scorer:
 
     def commit(self, now: float) -> None:
         """Report to the learner, and make that final with the outputs and the offsets."""
-        marks, progress = self._intake.marks(now), self._progress
+        marks, progress = self._intake.marks(now, self._clocks.skews), self._progress
         asked = (
             progress is not None
             and progress.question != self._answered
@@ -163,6 +190,13 @@ class _Scorer:
         reports = _reports(summaries, marks, worker.layout.max_bytes)
         self._producer.send(worker.names.summaries, 0, list(map(wire.encode, reports)))
         self._producer.commit(self._consumer, self._offsets)
+        if self._open_since is not None:
+            worker.stalled = False
+            # Readers wait out a dead worker's transaction, so it is long only while it must be.
+            usual = worker.settings.session_timeout.total_seconds()
+            if self._intake.drained and time.monotonic() - self._open_since < usual / 2:
+                worker.slack = None
+            self._open_since = None
         for scoring in self._scored:
             worker.services.scored(scoring.parts, scoring.rejects)
         self._scored, self._told = [], marks

@@ -1,19 +1,27 @@
 """The topics and groups of one deployment, and getting them ready."""
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations
 from pathlib import Path
 
+import structlog
 from pydantic import SecretStr
 
 from priorwatch.errors import InputError
 from priorwatch.settings.kafka import KafkaSettings
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Cluster, Connection, connect
-from priorwatch_connectors.kafka.interface import BATCH_OVERHEAD
+from priorwatch_connectors.kafka.interface import BATCH_OVERHEAD, SettingRefused, Token
+
+log = structlog.get_logger()
 
 APPEAR_SECONDS = 10.0
 """How long a topic that was just created, by us or by a producer, may take to be listed."""
+_USUAL_BYTES = "1048588"
+"""What Kafka takes in a message unless it is told otherwise."""
 
 
 class Names:
@@ -41,14 +49,16 @@ class Layout:
     partitions: dict[str, int]
     max_bytes: int
     """The largest message that every output topic takes."""
+    keyed: set[str] = field(default_factory=set)
+    """The topics that refuse a message without a key."""
 
 
-def reach(settings: KafkaSettings) -> Cluster:
-    """Connect with the chosen client."""
-    for key in ("ca_file", "cert_file", "key_file"):
+def connection_of(settings: KafkaSettings) -> Connection:
+    """How to reach the cluster and the services beside it."""
+    for key in ("ca_file", "cert_file", "key_file", "token_file"):
         if (path := getattr(settings, key)) and not Path(path).is_file():
             raise InputError(f"kafka.{key}: there is no file {path}")
-    connection = Connection(
+    return Connection(
         brokers=settings.brokers or "",
         session_seconds=settings.session_timeout.total_seconds(),
         tls=settings.uses_tls,
@@ -59,7 +69,22 @@ def reach(settings: KafkaSettings) -> Cluster:
         sasl=settings.sasl,
         username=settings.username,
         password=_revealed(settings.password),
+        extensions=settings.sasl_extensions,
+        properties=settings.properties,
     )
+
+
+def reach(settings: KafkaSettings) -> Cluster:
+    """Connect with the chosen client."""
+    connection = connection_of(settings)
+    if settings.sasl == "OAUTHBEARER":
+        from priorwatch_connectors.kafka.oauth import ClientCredentials, read_token
+
+        token: Callable[[], Token] = partial(read_token, settings.token_file or "")
+        if settings.token_url:
+            token = ClientCredentials(settings.token_url, settings.token_scope, connection)
+        token()  # The clients would only time out, and not say why.
+        connection = replace(connection, token=token, username=None, password=None)
     return connect(settings.client, connection)
 
 
@@ -73,20 +98,25 @@ def prepare(cluster: Cluster, settings: KafkaSettings, label_topic: str | None) 
     inputs = [names.events, *([label_topic] if label_topic else [])]
     found = await_topics(cluster, inputs)
     wanted = _outputs(names, found[names.events], settings.max_message_bytes + BATCH_OVERHEAD)
+    made: dict[str, dict[str, str]] = {}
     if missing := [topic for topic in wanted if topic not in found]:
         needs = "; ".join(_described(topic, *wanted[topic]) for topic in missing)
         if not settings.create_topics:
             raise ConnectorError(f"kafka.create_topics is off, and topics are missing: {needs}")
         try:
             for topic in missing:
-                cluster.create(topic, *wanted[topic])
+                made[topic] = _create(cluster, topic, *wanted[topic])
         except ConnectorError as error:
             raise ConnectorError(f"{error}. These topics are missing: {needs}") from None
         found = await_topics(cluster, missing)
 
-    max_bytes = settings.max_message_bytes
+    max_bytes, keyed = settings.max_message_bytes, set()
     for topic, (_, needed) in wanted.items():
-        actual = needed if topic in missing else cluster.settings(topic)
+        actual = made.get(topic) or cluster.settings(topic)
+        if topic in made and "max.message.bytes" not in actual:
+            actual = {"max.message.bytes": _USUAL_BYTES} | actual | cluster.settings(topic)
+        if "compact" in actual.get("cleanup.policy", ""):
+            keyed.add(topic)
         if "max.message.bytes" in actual:
             max_bytes = min(max_bytes, int(actual["max.message.bytes"]) - BATCH_OVERHEAD)
         policy = needed["cleanup.policy"]
@@ -95,7 +125,32 @@ def prepare(cluster: Cluster, settings: KafkaSettings, label_topic: str | None) 
                 raise ConnectorError(f"topic {topic} must have cleanup.policy={policy}")
             if found[topic] != 1:
                 raise ConnectorError(f"topic {topic} must have 1 partition, not {found[topic]}")
-    return Layout({topic: found[topic] for topic in (*inputs, *wanted)}, max_bytes)
+    return Layout({topic: found[topic] for topic in (*inputs, *wanted)}, max_bytes, keyed)
+
+
+def _create(
+    cluster: Cluster, topic: str, partitions: int, settings: dict[str, str]
+) -> dict[str, str]:
+    """Create a topic with as many of its settings as the cluster allows, and return those.
+
+    Only the cleanup policy is needed. Services say what they refuse in words of their own, so
+    the rest are left out by trial.
+    """
+    tuning = [name for name in settings if name != "cleanup.policy"]
+    for count in range(len(tuning) + 1):
+        for without in combinations(tuning, count):
+            chosen = {name: value for name, value in settings.items() if name not in without}
+            try:
+                cluster.create(topic, partitions, chosen)
+            except SettingRefused as error:
+                refusal = error
+                continue
+            if without:
+                log.info(
+                    "created without the settings that were refused", topic=topic, settings=without
+                )
+            return chosen
+    raise refusal
 
 
 def _outputs(names: Names, width: int, max_bytes: int) -> dict[str, tuple[int, dict[str, str]]]:
@@ -106,6 +161,8 @@ def _outputs(names: Names, width: int, max_bytes: int) -> dict[str, tuple[int, d
         "segment.bytes": str(max(4 << 20, 4 * max_bytes)),
         "min.cleanable.dirty.ratio": "0.2",
         "delete.retention.ms": "3600000",
+        # Where segments must stay large, this closes them for compaction.
+        "max.compaction.lag.ms": str(6 * 3_600_000),
     }
     return {
         names.corrected: (width, plain),

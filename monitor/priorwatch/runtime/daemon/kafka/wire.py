@@ -23,6 +23,8 @@ class Mark(Struct, frozen=True):
     """The event time reached there, in microseconds."""
     state: Literal["behind", "current", "quiet"]
     """Working off a backlog; keeping up with arrivals; or at the end, with none for a while."""
+    skew: int | None = None
+    """How far its clock is ahead of the others', in microseconds; None while that is not known."""
 
 
 class Report(Struct, frozen=True, tag=True, rename={"marks": "partitions"}):

@@ -44,6 +44,10 @@ class Worker:
     setup: Settings
     scoring: bool = False
     """Whether it is a member of the scorers' group."""
+    stalled: bool = False
+    """Whether scoring failed, and has not got past the failure yet."""
+    slack: float | None = None
+    """Seconds for the scorer's transactions, while a batch needs more than the session timeout."""
     turned: dict[int, float] = field(default_factory=dict)
     """When each role last asked ``running``."""
     _unsettled: dict[str, str | None] = field(default_factory=dict)
@@ -59,7 +63,7 @@ class Worker:
         return not self.services.stopping.is_set()
 
     @contextmanager
-    def producer(self, role: str) -> Iterator[Producer]:
+    def producer(self, role: str, patience: float | None = None) -> Iterator[Producer]:
         """A producer with a transactional id of its own, once the role's last one is fenced.
 
         Fencing aborts what a failure left open. The id is not used again: if the broker has lost
@@ -70,7 +74,7 @@ class Worker:
             if role in self._unsettled:
                 self.cluster.producer(self._unsettled[role], max_bytes).close()
             name = f"{self.names.group}.{role}.{uuid.uuid4().hex}"
-        with closing(self.cluster.producer(name, max_bytes)) as producer:
+        with closing(self.cluster.producer(name, max_bytes, patience)) as producer:
             self._unsettled[role] = name
             yield producer
             del self._unsettled[role]

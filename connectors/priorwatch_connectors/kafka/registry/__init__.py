@@ -1,0 +1,1 @@
+"""Messages framed for a schema registry, as JSON."""
