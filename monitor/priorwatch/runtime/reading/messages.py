@@ -58,7 +58,7 @@ class Parsed:
 
 def parse_messages(
     values: Sequence[bytes | None],
-    unpack: Unpacker | str | None,
+    unpack: Unpacker,
     refused: Mapping[int, str],
     enough: float = math.inf,
 ) -> Parsed:
@@ -67,8 +67,6 @@ def parse_messages(
     Those that are already ``refused`` are not looked at. Since lists of predictions multiply
     a batch, parsing stops once they have added ``enough`` bytes to it.
     """
-    if not isinstance(unpack, Unpacker):
-        unpack = Unpacker(Decoder(InputSettings()), unpack)
     if not (unpack.insists or refused or None in values):
         bodies: Any = values
         if max(map(len, bodies), default=0) < 2 * MAX_DEPTH or not any(map(_bushy, bodies)):

@@ -65,6 +65,20 @@ def test_keys_headers_tombstones_and_lists_keep_their_partition_and_order(deploy
     assert [json.loads(each["input"])["id"] for each in app.records("rejected")] == [2, 2]
 
 
+def test_a_servers_responses_give_what_plain_events_give(deploy, topic):
+    app = deploy(extra='[input]\nlayout = "kserve"\n')
+    proba = {"name": "proba", "shape": [2, 2], "datatype": "FP32", "data": [0.9, 0.1, 0.2, 0.8]}
+    plain = [{"id": "a", "score": 0.1}, {"id": "b", "score": 0.8}]
+    app.write([{"id": "r", "outputs": [proba]}, {"error": "timeout"}, *plain])
+    app.start()
+    app.settle(4)
+
+    events = app.records("corrected")
+    assert [event["id"] for event in events] == ["r:0", "r:1", "a", "b"]
+    assert [event["corrected"] for event in events[:2]] == [e["corrected"] for e in events[2:]]
+    assert "not a response of kserve" in app.records("rejected")[0]["reason"]
+
+
 def test_long_lists_are_worked_off_a_few_messages_at_a_time(deploy, topic):
     app = deploy()
     app.write([None], key=b"only a tombstone")

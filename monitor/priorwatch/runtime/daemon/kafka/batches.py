@@ -19,6 +19,7 @@ from priorwatch.runtime.daemon.kafka.clocks import Clocks
 from priorwatch.runtime.daemon.kafka.ordering import merge_times
 from priorwatch.runtime.daemon.kafka.topics import connection_of
 from priorwatch.runtime.daemon.kafka.worker import Worker
+from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.messages import Annotators, Parsed, catalog_decoder, parse_messages
 from priorwatch_connectors.kafka import Headers, Messages, Producer
 
@@ -67,8 +68,8 @@ class MessageBatch:
 class MessageReader:
     """Reads messages in the configured format, within the size limit."""
 
-    def __init__(self, worker: Worker, predictions: str | None, room: int = 0) -> None:
-        self._worker, self._predictions, self._room = worker, predictions, room
+    def __init__(self, worker: Worker, unpack: Unpacker, room: int = 0) -> None:
+        self._worker, self._unpack, self._room = worker, unpack, room
         self._limit = worker.layout.max_bytes
         self._framed = None
         if (settings := worker.settings).format != "json":
@@ -114,11 +115,11 @@ class MessageReader:
                         values[index] = self._framed.to_json(value, messages.headers[index])
                     except ValueError as error:
                         refused[index] = f"the message cannot be decoded: {error}"
-        parsed = parse_messages(values, self._predictions, refused, enough)
+        parsed = parse_messages(values, self._unpack, refused, enough)
         if parsed.origins and len(parsed.origins) > len(set(parsed.origins)):
             too_long, end = _bound_lists(messages, parsed.origins, enough)
             if too_long or end < len(values) - parsed.unread:
-                parsed = parse_messages(values[:end], self._predictions, refused | too_long, enough)
+                parsed = parse_messages(values[:end], self._unpack, refused | too_long, enough)
                 parsed.unread += len(values) - end
         for event in parsed.faults if not self._framed else ():
             if parsed.bodies[event].startswith(b"\0"):
@@ -215,8 +216,9 @@ class BatchScorer:
         config, catalog, _ = self.setup
         self.book = PolicyBook(catalog)
         self._annotators = Annotators(catalog)
-        self._reader = MessageReader(worker, worker.settings.predictions, self._annotators.room)
         self._decoder = catalog_decoder(config.input, catalog, ids=bool(config.labels.topic))
+        unpack = Unpacker(self._decoder, worker.settings.predictions)
+        self._reader = MessageReader(worker, unpack, self._annotators.room)
 
     def times(self, messages: Messages) -> Ints:
         """The times of some messages' events, without scoring them."""

@@ -19,6 +19,7 @@ from priorwatch.runtime.daemon.kafka import wire
 from priorwatch.runtime.daemon.kafka.batches import MessageReader
 from priorwatch.runtime.daemon.kafka.control import Bulletin
 from priorwatch.runtime.daemon.kafka.worker import Settings, Worker, fingerprint
+from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.needs import label_decoder
 
 _MAX_TEXT = 200
@@ -75,7 +76,8 @@ def _sort_labels(
 
 def run_forwarder(worker: Worker, bulletin: Bulletin, topic: str) -> None:
     """The role that reads the label topic, in a group of its own, until told to stop."""
-    reader, names = MessageReader(worker, None), worker.names
+    unpack = Unpacker(label_decoder(worker.setup.config.input))
+    reader, names = MessageReader(worker, unpack), worker.names
     step = worker.layout.max_bytes // (2 * _TEXT_BYTES + 1)
     sent, first_row = 0, None
     with (
