@@ -125,6 +125,7 @@ class Broker:
         self._settings = settings or {}
         self._storage_options = storage_options
         self._plugins = plugins
+        self._heap = "512m"
         self._folder = None
         self._process = None
 
@@ -220,7 +221,7 @@ class Broker:
 
     def _java(self, *arguments):
         # The quick compiler alone starts sooner and leaves the cores to what is being tested.
-        options = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+        options = [f"-Xmx{self._heap}", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
         logging = f"-Dlog4j2.configurationFile={self._folder / 'log4j2.properties'}"
         path = os.pathsep.join([classpath(), *map(str, self._plugins)])
         return ["java", *options, logging, "-cp", path, *map(str, arguments)]
@@ -240,10 +241,16 @@ class Broker:
         properties = self._folder / "server.properties"
         properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
         (self._folder / "log4j2.properties").write_text(LOGGING)
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = ["--standalone", f"--cluster-id={cluster}", "--config", properties]
+        options = [*self._quorum(), "--config", properties]
         command = self._java("kafka.tools.StorageTool", "format", *options, *self._storage_options)
         _run(command, "the broker's storage could not be formatted")
+
+    def _quorum(self):
+        return ["--standalone", f"--cluster-id={cluster_id()}"]
+
+
+def cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
 
 def main():
