@@ -14,6 +14,7 @@ from priorwatch.engine.policy.actuator import PolicyLedger
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.rules import RuleTable
 from priorwatch.engine.records import Command, Status, Update
+from priorwatch.engine.rows.blocks import Room
 from priorwatch.engine.rows.clock import Point
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.keys import DEFAULT_MODEL
@@ -86,6 +87,11 @@ class Learner:
     def follows(self, key: str) -> bool:
         """Whether a model has been seen, and has found room."""
         return key in self._models
+
+    def room(self, key: str) -> Room | None:
+        """What a model can take before a block closes, and so before a policy can change."""
+        stages = self._models[key].state.stages if key in self._models else None
+        return stages.buffers.room(self._catalog.monitor.window) if stages else None
 
     def table(self, model: Model) -> RuleTable:
         """A model's policies in force, by segment."""

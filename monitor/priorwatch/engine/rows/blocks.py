@@ -33,6 +33,16 @@ class Blocks(NamedTuple):
     """The longest jump of the clock since the last block of segment 0."""
 
 
+class Room(NamedTuple):
+    """What can still be added before a block closes."""
+
+    rows: list[int]
+    """By segment; the last of them closes its block."""
+    earliest: int
+    latest: int
+    """Rows with times between these, or with none, close no block by the clock."""
+
+
 class Buffers(NamedTuple):
     """The open block of each segment, and the model's row count and clock."""
 
@@ -62,6 +72,20 @@ class Buffers(NamedTuple):
     def clock(self) -> int:
         """Event time in microseconds, or ``NO_TIME``."""
         return int(self.counters[_CLOCK])
+
+    def room(self, window: timedelta) -> Room | None:
+        """None if the very next row might close a block by the clock."""
+        clock, rows = self.clock, (BLOCK - self.filled).tolist()
+        times = [ts for ts in self.counters[-4:].tolist() if ts != NO_TIME]
+        if clock == NO_TIME:
+            return Room(rows, 0, 0)
+        opened = self.opened[(self.filled > 0) & (self.opened != NO_TIME)].tolist()
+        first = min([clock, *opened])
+        latest = first + window // MICROSECOND
+        # The clock stays between `first` and `latest`: only a time a day behind turns it back.
+        earliest = min(first, latest - _DAY)
+        inside = all(earliest <= ts <= latest for ts in (clock, *times, *opened))
+        return Room(rows, earliest, latest) if inside else None
 
     def add(self, rows: Summary, tilt: Floats, window: timedelta, flush: bool = False) -> Blocks:
         """Take accepted rows, and return the blocks that they close; with ``flush``, all.
