@@ -9,17 +9,22 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError
 from pydantic_core import ErrorDetails
 
 from priorwatch.errors import InputError
-from priorwatch.settings.base import Section
+from priorwatch.settings.base import Duration, Section
 from priorwatch.settings.costs import CostSettings
 from priorwatch.settings.hooks import HookSettings
 from priorwatch.settings.http import HttpSettings
 from priorwatch.settings.input import InputSettings
 from priorwatch.settings.kafka import KafkaSettings
-from priorwatch.settings.monitor import LabelSettings, LimitSettings, MonitorSettings
+from priorwatch.settings.monitor import (
+    LabelSettings,
+    LimitSettings,
+    MonitorSettings,
+    rows_or_duration,
+)
 
 MAX_BYTES = 16 << 20
 _ROWS = r"\d{1,9}|\d{1,3}([,_]\d{3})+"
@@ -96,6 +101,8 @@ class Config(Section):
     """A labelled log, or a baseline written by ``fit``."""
     training_prior: Prior | None = None
     """The class shares that the model was trained on, for users with no labelled log."""
+    period: Annotated[PositiveInt | Duration | None, BeforeValidator(rows_or_duration)] = None
+    """The length of a replay's periods. Unset: a round number of rows that suits the log."""
     reference_until: Bound | None = None
     """A time or a count of rows. The log's rows before it are the reference."""
     since: Bound | None = None

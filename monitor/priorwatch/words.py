@@ -14,7 +14,7 @@ _SPELT = {
     **{name: name.upper() for name in ("mcc", "cba", "rmse", "mae", "sera")},
 }
 
-CONTESTED = "the model is too weak to tell this from a drift in its inputs, so little is corrected"
+CONTESTED = "a drift in the model's inputs would look the same, so little is corrected"
 
 
 def percent(share: float | None) -> str:
@@ -38,6 +38,28 @@ def describe_move(*shares: Mapping[str, float]) -> str:
     names = list(before)[len(before) == 2 :]
     name = max(names, key=lambda each: abs(now[each] - before[each]))
     return "class {}: {} -> {} ({} to {})".format(clip(name), *(percent(s[name]) for s in shares))
+
+
+def move(before: float, after: float) -> str:
+    """Two shares, with enough digits to tell them apart.
+
+    >>> move(0.02, 0.061), move(0.1111, 0.1114)
+    ('2.0% -> 6.1%', '11.11% -> 11.14%')
+    """
+    old, new = percent(before), percent(after)
+    for decimals in range(2, 6):
+        if old == new:
+            old, new = f"{before:.{decimals}%}", f"{after:.{decimals}%}"
+    return f"{old} -> {new}"
+
+
+def span(low: float, high: float) -> str:
+    """The ends of an interval, in percent.
+
+    >>> span(0.054, 0.065)
+    '5.4 to 6.5'
+    """
+    return f"{percent(low)[:-1]} to {percent(high)[:-1]}"
 
 
 def count(number: float, noun: str) -> str:

@@ -62,7 +62,7 @@ def test_the_charts_hold_the_timeline_and_the_incident(logs, tmp_path):
         (("--shape", "burst", "--at", 8000), r"Class 1 rose .* and came back", "Nothing"),
         (
             ("--shape", "daily", "--rate", 0.093, "--prior", 0.05, "--shifted-prior", 0.5),
-            "usual rhythm",
+            "No shift",
             "corrected decisions",
         ),
         (("--separation", 0.1), "too weak", "labels"),
@@ -86,7 +86,7 @@ def test_other_drift_is_not_told_as_a_shift(logs, tmp_path):
     stable = logs("--shape", "stable")
     bent = altered(stable, tmp_path, score=lambda s: np.append(s[:20_000], s[20_000:] ** 0.2))
     report, _ = replay(stable, tmp_path, stream=bent)
-    assert "no change of class shares explains" in report.headline
+    assert report.headline == "The scores look broken"
     assert "inputs" in report.answers["What to do"] and "Unknown" in report.all("b")
 
 

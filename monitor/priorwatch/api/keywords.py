@@ -14,10 +14,14 @@ from priorwatch.api import frames
 from priorwatch.config import Config, load_config
 from priorwatch.errors import InputError
 from priorwatch.settings.evaluate import ClassificationOptions, EvaluateOptions, RegressionOptions
-from priorwatch.settings.flags import EVERYTHING, KAFKA
+from priorwatch.settings.flags import EVERYTHING, KAFKA, PERIODS
 from priorwatch_connectors.errors import ConnectorError
 
-KEYS = {flag[2:].replace("-", "_"): key for rows in (*EVERYTHING, KAFKA) for flag, key, *_ in rows}
+KEYS = {
+    flag[2:].replace("-", "_"): key
+    for rows in (*EVERYTHING, PERIODS, KAFKA)
+    for flag, key, *_ in rows
+}
 """The configuration key of each keyword."""
 TASKS = {
     **dict.fromkeys(ClassificationOptions.model_fields, "classification"),

@@ -203,9 +203,13 @@ class Monitor(Serving):
         """Hand control back to the learner."""
         return self._obey("release", model, order)
 
+    def accept(self, model: str | None = None, **order: Any) -> list[Policy]:
+        """Make the present the normal for alerts. Drift incidents resolve; the correction stays."""
+        return self._obey("accept", model, order)
+
     def _obey(
         self,
-        action: Literal["freeze", "pin", "rollback", "release"],
+        action: Literal["freeze", "pin", "rollback", "release", "accept"],
         model: str | None,
         order: dict[str, Any],
     ) -> list[Policy]:

@@ -18,6 +18,7 @@ from priorwatch.report.reference import (
     detection_rows,
     reference_page,
 )
+from priorwatch.report.variation import normal_variation
 from priorwatch.runtime.loading import read_baselines
 from priorwatch.settings import flags
 from priorwatch.settings.monitor import MonitorSettings
@@ -56,6 +57,7 @@ def run(args: Namespace) -> int:
     for index, (name, baseline) in enumerate(baselines.items()):
         if index < MOST_MODELS:
             say(describe(name, baseline), *_calibration(baseline))
+            say("", *normal_variation(baseline) if baseline.rows else ())
             say(*_detection(baseline, config.monitor), "")
         warn(f"{name}: {message}" for message in baseline.warnings)
     if len(baselines) > MOST_MODELS:

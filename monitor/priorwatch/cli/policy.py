@@ -18,6 +18,7 @@ _ACTIONS = {
     "pin": "apply the prior given by --prior",
     "rollback": "return to an earlier policy, and keep it",
     "release": "let the daemon decide again",
+    "accept": "make the present the normal for alerts, and keep the correction",
 }
 _SHOWN_CLASSES = 5
 

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_logs(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="where the results go")
     parser.add_argument("--hooks", action="store_true", help="send alerts to the configured hooks")
-    options.add_options(parser, *flags.EVERYTHING)
+    options.add_options(parser, flags.PERIODS, *flags.EVERYTHING)
 
 
 def run(args: Namespace) -> int:

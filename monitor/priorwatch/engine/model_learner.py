@@ -6,10 +6,11 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from priorwatch.arrays import Bools, Ints
-from priorwatch.engine.alerts.drift import DriftAlerts, Episode, Observation
+from priorwatch.arrays import Bools
+from priorwatch.engine.alerts.drift import DriftAlerts, Episode
 from priorwatch.engine.alerts.incidents import Incidents
 from priorwatch.engine.alerts.input_health import SILENCE, InputHealth, fire_silence
+from priorwatch.engine.alerts.observation import observe
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.labels.queue import LabelQueue, LabelState
 from priorwatch.engine.labels.selection import RANDOM
@@ -23,8 +24,11 @@ from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.rows.clock import MICROSECOND, Point, moment
 from priorwatch.engine.rows.summary import Labelled, Summary
 from priorwatch.engine.shift.evidence import Evidence, Findings, Stages
+from priorwatch.engine.shift.lifecycle import Phase
+from priorwatch.engine.shift.shrinkage import FACTORS
 from priorwatch.engine.status import Latest
 from priorwatch.engine.timeline import build_timeline, expected_at
+from priorwatch.stats.correction import logit
 
 
 class ModelState(Struct):
@@ -53,7 +57,7 @@ class ModelLearner:
         self._settings, self._metrics = catalog.monitor, metrics
         self.intake = state.intake = state.intake or InputHealth()
         self.incidents = Incidents(model.name, baseline.fingerprint, state.incidents)
-        self._evidence = Evidence(baseline, catalog, state.stages, self.intake.accepted)
+        self._evidence = Evidence(model, catalog, state.stages, self.intake.accepted)
         state.stages, state.baseline = self._evidence.stages, baseline.fingerprint
         self._buffers = self._evidence.stages.buffers
         self._schedule = state.schedule = state.schedule or Schedule.at(reference)
@@ -92,9 +96,7 @@ class ModelLearner:
         self.intake.count(summary, self.incidents, self.model.baseline.segments)
         rows = summary.accepted()
         recent = self._remember(rows)
-        blocks = self._buffers.add(
-            rows, self.model.baseline.profiles.tilt, self._settings.window, flush
-        )
+        blocks = self._evidence.cut(rows, flush)
         if not len(blocks.segment):
             return self.drain()
         if gaps and (limit := self._settings.silence):
@@ -112,6 +114,10 @@ class ModelLearner:
     def obey(self, command: Command) -> Update:
         """Carry out an operator's order."""
         self._actuator.obey(command, self.now)
+        if command.action == "accept":
+            segments = self._actuator.addressed(command)
+            self._evidence.accept(segments, self._latest.shares[0, segments])
+            self._alarms.accept(segments, self.now, f": {command.note[:500]}" * bool(command.note))
         if command.action == "release":
             self._schedule.regret[:] = np.inf
         self._issue()
@@ -141,67 +147,44 @@ class ModelLearner:
 
     def _learn(self, blocks: Blocks, recent: Summary | None) -> Timeline:
         found = self._evidence.weigh(blocks)
-        prior, power = found.aims.prior, np.ones(len(blocks.segment))
+        prior, power = found.factors.prior, np.ones(len(blocks.segment))
         steered = power < 0
         if self._labels:
             prior, power, kind, *_ = self._labels.steer(
-                blocks, found.estimate, prior, self.incidents
+                blocks, found.signs.estimate, prior, self.incidents
             )
             steered = kind == RANDOM
-        held = self.intake.held(blocks.row, blocks.segment)
-        doubted = held | ~found.reliable
+        held, phase = self.intake.held(blocks.row, blocks.segment), found.phases.phase
         reference = self.model.baseline.profiles.prior
-        withheld = doubted | found.unclear
-        code = found.shifted + 2 * found.aims.drifted + 4 * withheld + 8 * found.verdicts.news
-        due = self._schedule.pick(
-            blocks, prior, power, held, code, reference, self._actuator.limited
-        )
+        due = self._schedule.policies(blocks, prior, power, held, reference, self._actuator.limited)
 
         ends = None if recent is None else self.now.row - recent.rows + recent.counts.cumsum()
-        for block in np.flatnonzero(due.policy).tolist():
+        for block in due.tolist():
             segment, now = int(blocks.segment[block]), Point(blocks.row[block], blocks.clock[block])
             window = None
             if recent is not None and ends is not None:
                 end = int(np.searchsorted(ends, now.row, "right"))
                 window = recent.take(slice(max(end - capacity_window(self.model), 0), end))
             moved = bool((prior[block] != reference[segment]).any())
-            reason = _reason(bool(steered[block]), moved, bool(found.reliable[block]))
+            reason = _reason(bool(steered[block]), moved, phase[block] >= Phase.DRIFTED)
             self._actuator.consider(segment, Rule(prior[block], power[block]), now, reason, window)
 
-        before = list(self._policies)
-        found = found._replace(reliable=~doubted)
-        timeline = build_timeline(self.model, self._metrics, blocks, found, before + self._issue())
-        self._alert(blocks, found, timeline, np.flatnonzero(due.alert), withheld)
+        policies, reliable = [*self._policies, *self._issue()], ~held & (phase != Phase.BROKEN)
+        timeline = build_timeline(self.model, self._metrics, blocks, found, reliable, policies)
+        self._alert(blocks, found, timeline, held)
         self._latest.keep(blocks, found, timeline)
         return timeline
 
-    def _alert(
-        self, blocks: Blocks, found: Findings, timeline: Timeline, due: Ints, withheld: Bools
-    ) -> None:
-        whole = np.flatnonzero(blocks.segment == 0)
-        for block in due.tolist():
+    def _alert(self, blocks: Blocks, found: Findings, timeline: Timeline, held: Bools) -> None:
+        phase, news = found.phases
+        code = phase + len(Phase) * (held + 2 * news)
+        stages, whole = self._evidence.stages, np.flatnonzero(blocks.segment == 0)
+        for block in self._schedule.alerts(blocks, code, phase != Phase.NORMAL).tolist():
+            expected, baseline = partial(expected_at, timeline, block), self.model.baseline
+            seen = observe(blocks, found, block, stages, baseline, held[block], expected)
             last = int(np.searchsorted(whole, block, "right"))
-            onset_row, onset_clock = found.levels.onset_row[block], found.levels.onset_clock[block]
-            now = Point(int(blocks.row[block]), int(blocks.clock[block]))
-            reading = Observation(
-                segment=int(blocks.segment[block]),
-                now=now,
-                onset=Point(round(onset_row), min(round(onset_clock / 1e6) * 10**6, now.clock)),
-                shifted=bool(found.shifted[block]),
-                drifted=bool(found.aims.drifted[block]),
-                withheld=bool(withheld[block]),
-                contested=bool(found.contested[block]),
-                strict=float(found.levels.strict[block]),
-                news=int(found.verdicts.news[block]),
-                estimate=found.estimate[block],
-                low=found.low[block],
-                high=found.high[block],
-                misfit=float(found.fit.misfit[block]),
-                expected=partial(expected_at, timeline, block),
-            )
-            self._alarms.read(
-                reading, found.estimate[whole[last - 1]] if last else self._latest.shares[0, 0]
-            )
+            model = found.shares.estimate[whole[last - 1]] if last else self._latest.shares[0, 0]
+            self._alarms.read(seen, logit(model) - logit(stages.usual[0]))
 
     def status(self) -> list[Status]:
         """Where the model and each of its segments stand."""
@@ -221,10 +204,12 @@ class ModelLearner:
         baseline, latest, stages = self.model.baseline, self._latest, self._evidence.stages
         name = baseline.segment_name(segment)
         estimate, low, high = map(baseline.named, latest.shares[:, segment])
+        accepted = np.isfinite(stages.gauge.normal.rows[segment])
+        observed, fitted = stages.gauge.windows.recent_cells(segment, self._evidence.components)
         return Status(
             model=self.model.name,
             segment=name,
-            state=latest.state(baseline, segment),
+            state=latest.state(baseline, segment, stages.lifecycle.phase[segment]),
             rows=int(latest.rows[segment] + stages.buffers.filled[segment]),
             rejected=0,
             ts=moment(self.now.clock),
@@ -235,19 +220,21 @@ class ModelLearner:
             cross_check=None,
             statistic=float(latest.statistic[segment]),
             misfit=float(latest.misfit[segment]),
+            correction=dict(zip(FACTORS, latest.factors[segment].tolist(), strict=True)),
+            accepted=baseline.named(stages.usual[segment]) if accepted else None,
             policy=self._policies[segment],
             frozen=segment in self._actuator.frozen,
             incidents=[alert for alert in self.incidents.open.values() if alert.segment == name],
             expected={},
             labels={},
-            observed=stages.misfit.observed[segment, 1].tolist(),
-            fitted=stages.misfit.fitted[segment, 1].tolist(),
+            observed=observed.tolist(),
+            fitted=fitted.tolist(),
         )
 
 
-def _reason(steered: bool, moved: bool, reliable: bool) -> str:
+def _reason(steered: bool, moved: bool, drifted: bool) -> str:
     if steered:
         return "late labels and the estimate"
-    if not reliable:
-        return "other drift: the correction is shrunk toward none"
+    if drifted:
+        return "the scores changed in another way, so little or nothing is corrected"
     return "the prior has shifted" if moved else "back at the reference"

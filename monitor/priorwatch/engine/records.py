@@ -6,11 +6,13 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from priorwatch.arrays import Floats
 from priorwatch.engine.convertible import Plain
 from priorwatch.engine.rows.events import Coded
 from priorwatch.words import count, describe_move, threshold
 
 AlertKind = Literal["prior_shift", "other_drift", "data_quality", "silence", "performance"]
+State = Literal["too_little_data", "stable", "shifted", "drifted", "unreliable", "too_weak"]
 
 
 class Policy(Struct, Plain, frozen=True, kw_only=True):
@@ -66,9 +68,10 @@ class Alert(Struct, Plain, frozen=True, kw_only=True):
 
 
 class Command(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """An operator's order. ``release`` hands control back to the learner."""
+    """An operator's order. ``release`` hands control back to the learner, and ``accept`` makes the
+    present the normal for alerts."""
 
-    action: Literal["freeze", "pin", "rollback", "release"]
+    action: Literal["freeze", "pin", "rollback", "release", "accept"]
     model: str | None = None
     """Unset: the only model."""
     segment: str | None = None
@@ -84,7 +87,7 @@ class Status(Struct, Plain, frozen=True, kw_only=True):
 
     model: str
     segment: str | None
-    state: Literal["too_little_data", "stable", "shifted", "unreliable", "too_weak"]
+    state: State
     rows: int
     rejected: int
     ts: datetime | None
@@ -97,12 +100,16 @@ class Status(Struct, Plain, frozen=True, kw_only=True):
     statistic: float
     """The guarded statistic as a multiple of the level that alerts."""
     misfit: float
+    correction: dict[str, float]
+    """The factors of the rule that says how far to correct, and the ``share`` that results."""
+    accepted: dict[str, float] | None
+    """The shares that an operator has accepted as normal."""
     policy: Policy
     frozen: bool
     """Whether an operator holds the policy."""
     incidents: list[Alert]
     expected: dict[str, float | None]
-    """Label-free performance; empty while it is withheld."""
+    """Label-free performance; empty under a gross fault."""
     labels: dict[str, object]
     """What late labels say; empty without them."""
     observed: list[float]
@@ -112,11 +119,24 @@ class Status(Struct, Plain, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         parts = [f"{self.state.replace('_', ' ')} after {count(self.rows, 'row')}"]
-        if self.state in ("stable", "shifted"):
+        if self.state in ("stable", "shifted", "drifted"):
             parts.append(describe_move(self.reference, self.estimate, self.low, self.high))
         parts += [f"policy {self.policy.version}{', frozen' * self.frozen}"]
         parts += [f"open: {alert.kind}" for alert in self.incidents[:3]]
         return f"<Status of {_whose(self.model, self.segment)}: {'; '.join(parts)}>"
+
+
+class Guess(NamedTuple):
+    """After each block, the best guess at the probabilities of the rows that follow it.
+
+    They are proportional to ``calibrated ** power * weights``, whatever policy is in force.
+    """
+
+    weights: Floats
+    below: Floats
+    above: Floats
+    """``(blocks, K)``: how far the true shares may be from the mean of those, over many rows."""
+    power: Floats
 
 
 class Timeline(NamedTuple):
@@ -126,6 +146,7 @@ class Timeline(NamedTuple):
     columns: dict[str, NDArray[Any]]
     segment: Coded | None
     """Missing for a block of the whole model."""
+    guess: Guess | None = None
 
 
 class Update(NamedTuple):

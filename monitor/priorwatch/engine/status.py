@@ -1,20 +1,24 @@
 """Where each of a model's segments stands after its last block."""
 
-from typing import Literal
-
 import numpy as np
 from msgspec import Struct
 
 from priorwatch.arrays import Bools, Floats, Ints
-from priorwatch.engine.records import Timeline
+from priorwatch.engine.records import State, Timeline
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.shift.evidence import Findings
+from priorwatch.engine.shift.lifecycle import Phase
+from priorwatch.engine.shift.shrinkage import FACTORS, leading
 from priorwatch.engine.timeline import expected_at
 
 _ENOUGH_POSITIVES = 5
-"""A segment has too little data until it should have held this many rows outside its main class."""
 _LEAST_ROWS = 100
+
+
+def rows_needed(prior: Floats) -> int:
+    """Rows are too few to judge until they should have held five outside the main class."""
+    return round(max(_LEAST_ROWS, _ENOUGH_POSITIVES / (1 - prior.max())))
 
 
 class Latest(Struct):
@@ -25,8 +29,9 @@ class Latest(Struct):
     rows: Ints
     statistic: Floats
     misfit: Floats
-    shifted: Bools
     reliable: Bools
+    factors: Floats
+    """``(segments, 4)``: of the rule of correction, for the class that moved most."""
     expected: dict[str, float | None] = {}
     """Of the whole model."""
 
@@ -39,8 +44,8 @@ class Latest(Struct):
             rows=np.zeros(size, np.int64),
             statistic=np.zeros(size),
             misfit=np.zeros(size),
-            shifted=np.zeros(size, bool),
             reliable=np.ones(size, bool),
+            factors=np.zeros((size, len(FACTORS))),
         )
 
     def keep(self, blocks: Blocks, found: Findings, timeline: Timeline) -> None:
@@ -50,24 +55,20 @@ class Latest(Struct):
         np.add.at(self.rows, blocks.segment, np.diff(blocks.starts))
         segments = np.flatnonzero(last >= 0)
         chosen = last[segments]
-        self.shares[:, segments] = found.estimate[chosen], found.low[chosen], found.high[chosen]
-        self.statistic[segments] = found.levels.strict[chosen]
-        self.misfit[segments] = found.fit.misfit[chosen]
-        self.shifted[segments] = found.shifted[chosen]
-        self.reliable[segments] = found.reliable[chosen]
+        self.shares[:, segments] = [values[chosen] for values in found.shares[:3]]
+        for name in ("statistic", "misfit", "reliable"):
+            getattr(self, name)[segments] = timeline.columns[name][chosen]
+        self.factors[segments] = leading(found.signs, found.factors, chosen)
         if last[0] >= 0:
             self.expected = expected_at(timeline, int(last[0]))
 
-    def state(
-        self, baseline: Baseline, segment: int
-    ) -> Literal["too_little_data", "stable", "shifted", "unreliable", "too_weak"]:
+    def state(self, baseline: Baseline, segment: int, phase: int) -> State:
         """A segment's standing in one word."""
+        if phase == Phase.BROKEN or not (self.reliable[segment] or baseline.too_weak):
+            return "unreliable"
+        if phase != Phase.NORMAL:
+            return "shifted" if phase == Phase.SHIFTED else "drifted"
         if baseline.too_weak:
             return "too_weak"
-        if not self.reliable[segment]:
-            return "unreliable"
-        if self.shifted[segment]:
-            return "shifted"
-        rare = 1 - baseline.profiles.prior[segment].max()
-        enough = self.rows[segment] >= max(_LEAST_ROWS, _ENOUGH_POSITIVES / rare)
+        enough = self.rows[segment] >= rows_needed(baseline.profiles.prior[segment])
         return "stable" if enough else "too_little_data"

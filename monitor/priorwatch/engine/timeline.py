@@ -5,17 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from priorwatch.arrays import Bools
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.rules import RuleTable, in_force
-from priorwatch.engine.records import Policy, Timeline
+from priorwatch.engine.records import Guess, Policy, Timeline
 from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.rows.events import Coded
 from priorwatch.engine.shift.evidence import Findings
 
 
 def build_timeline(
-    model: Model, metrics: ExpectedMetrics, blocks: Blocks, found: Findings, policies: list[Policy]
+    model: Model,
+    metrics: ExpectedMetrics,
+    blocks: Blocks,
+    found: Findings,
+    reliable: Bools,
+    policies: list[Policy],
 ) -> Timeline:
     """``policies`` are those in force before the blocks, then those issued among them."""
     baseline = model.baseline
@@ -28,35 +34,36 @@ def build_timeline(
 
     columns: dict[str, NDArray[Any]] = {"row": blocks.row.copy(), "ts": blocks.clock.copy()}
     shares = {
-        "estimate": found.estimate.T,
-        "low": found.low.T,
-        "high": found.high.T,
+        "estimate": found.shares.estimate.T,
+        "low": found.shares.low.T,
+        "high": found.shares.high.T,
         "applied": applied,
     }
     for place, name in enumerate(names):
         columns |= {f"{kind}_{name}": values[place] for kind, values in shares.items()}
     columns |= {
         "statistic": found.levels.strict,
-        "misfit": found.fit.misfit,
-        "reliable": found.reliable,
+        "misfit": found.readings.misfit,
+        "reliable": reliable & (not baseline.too_weak),
         "policy": table.version[index],
         "threshold": table.threshold[index],
         "raw_threshold": raw[index],
     }
 
-    # The metrics rests on the whole model's reference, and on label shift.
-    shown = np.flatnonzero(found.reliable & (blocks.segment == 0))
+    # Expected performance rests on the whole model's reference.
+    shown = np.flatnonzero(reliable & (blocks.segment == 0))
     used, rule = np.unique(index[shown], return_inverse=True)
     log_weights = np.log(table.weights[used])
     log_weights[:, 0] += np.log(table.caution[used])
     chosen = slice(None) if len(shown) == len(index) else shown
-    estimate, low, high = (values[chosen] for values in (found.estimate, found.low, found.high))
+    estimate, low, high = (values[chosen] for values in found.shares[:3])
     figures = metrics.columns(estimate, low, high, table.power[used], log_weights, rule)
     for name, values in figures.items():
         columns[name] = np.full(len(index), np.nan, np.float32)
         columns[name][chosen] = values
     segment = Coded(blocks.segment - 1, baseline.segments) if baseline.segments else None
-    return Timeline(model.name, columns, segment)
+    guess = Guess(*found.shares[3:], power=np.ones(len(index)))
+    return Timeline(model.name, columns, segment, guess)
 
 
 def expected_at(timeline: Timeline, block: int) -> dict[str, float | None]:

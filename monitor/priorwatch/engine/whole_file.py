@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from priorwatch.arrays import Floats, Ints, likeliest, pieces
+from priorwatch.arrays import Floats, Ints, likeliest, order_by, pieces
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.convertible import Plain
 from priorwatch.engine.policy.limits import needed_caution, within_bounds
@@ -16,25 +16,30 @@ from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.summary import Summary
 from priorwatch.engine.scorer import PolicyBook, prepare
-from priorwatch.engine.shift.covariate_shift import CERTAIN, Rivalry
-from priorwatch.engine.shift.mixture_fit import Expectation, batch_misfit
-from priorwatch.engine.shift.shrinkage import trust_in
-from priorwatch.stats.correction import logit, normalise, two_columns
-from priorwatch.stats.em import log_likelihood
-from priorwatch.stats.intervals import prior_interval, r2_at, reference_error
-from priorwatch.stats.wilks import score_slack, wilks_test
+from priorwatch.engine.shift.best_estimate import best_estimate
+from priorwatch.engine.shift.segments import borrow
+from priorwatch.engine.shift.shrinkage import (
+    FACTORS,
+    floors,
+    is_label_shift,
+    leading,
+    shrink,
+    significance,
+)
+from priorwatch.engine.shift.signs import FAULT, Appraiser, Window
+from priorwatch.engine.status import rows_needed
+from priorwatch.engine.variation.gauge import LEAST_SHAPE
+from priorwatch.engine.variation.mixture_fit import misfit_of
+from priorwatch.engine.variation.scales import FULL_ROWS, LEVEL, SCALES, SHAPE
+from priorwatch.stats.correction import logit, two_columns
+from priorwatch.stats.wilks import ShiftTest, score_slack, wilks_test
 from priorwatch.words import count, describe_move
 
-LEVEL = 0.05
-_MISFIT_LEVEL = 1e-6
-_LEAST_TRUST = 0.5
-_LEAST_ROWS = 30
+_SIGNIFICANCE = 0.05
 _MOST_CELLS, _MOST_ROWS = 2**24, 2**21
 """Past this many scores or rows, a model is estimated from a random share of them."""
 _BINS_PER_LOGIT = 50
 _CAPACITY_ROWS = 100_000
-_OBJECTION = 3.0
-"""Nats by which a segment's rows must prefer its reference not to borrow its model's shift."""
 
 
 class Estimate(Struct, Plain, frozen=True, kw_only=True):
@@ -44,8 +49,11 @@ class Estimate(Struct, Plain, frozen=True, kw_only=True):
     rows: int
     reference: dict[str, float]
     estimate: dict[str, float]
+    """EM's under label shift; nearer the mean score, the likelier another kind of drift is."""
+    em: dict[str, float]
     applied: dict[str, float]
-    """The estimate; the reference if the test does not reject; between them if it is unreliable."""
+    correction: dict[str, float]
+    """The factors of the rule that gave ``applied``."""
     low: dict[str, float]
     high: dict[str, float]
     cross_check: dict[str, float] | None
@@ -57,6 +65,8 @@ class Estimate(Struct, Plain, frozen=True, kw_only=True):
     contested: bool
     """Shifted, but a drift in the inputs of so weak a model would look the same."""
     misfit: float
+    rows_needed: int
+    """With fewer rows than this, there is too little data to tell."""
     threshold: float | None = None
     raw_threshold: float | None = None
     segments: dict[str, "Estimate"] = {}
@@ -121,11 +131,11 @@ class BatchEstimator:
     def _finish(self, gathered: _Gathered) -> Estimate:
         model, rows = gathered.model, gathered.drain()
         baseline, priors = model.baseline, model.baseline.profiles.prior.copy()
-        expected = Expectation.of(baseline, _MISFIT_LEVEL / len(priors))
-        found = {0: self._estimate(model, 0, rows, expected)}
+        appraise = Appraiser(baseline, baseline.tolerance_under(self._catalog.monitor))
+        found = {0: self._estimate(model, appraise, 0, rows, priors[0])}
         priors[0] = list(found[0].applied.values())
         if baseline.segments:
-            found |= self._segments(model, rows, gathered.rows, priors, expected)
+            found |= self._segments(model, appraise, rows, gathered.rows, priors)
 
         rules = [Rule(within_bounds(prior, model.bounds)) for prior in priors]
         if model.limits.review_capacity:
@@ -151,71 +161,104 @@ class BatchEstimator:
         return replace(whole, segments={baseline.segments[s - 1]: e for s, e in found.items()})
 
     def _segments(
-        self, model: Model, rows: Summary, counts: Ints, priors: Floats, expected: Expectation
+        self, model: Model, appraise: Appraiser, rows: Summary, counts: Ints, priors: Floats
     ) -> dict[int, Estimate]:
         """Estimate each segment, and write the prior to apply to it into ``priors``."""
         baseline, found = model.baseline, {}
         reference = baseline.profiles.prior
-        # What the segments' shares of the traffic explain is no shift within any of them.
         mixed = np.append(counts[0] - counts[1:].sum(), counts[1:]) @ reference / counts[0]
-        if (priors[0] != reference[0]).any():
-            priors[1:] = normalise(reference[1:] * priors[0] / mixed)
-        order = np.argsort(rows.segment, kind="stable")
+        priors[1:] = borrow(reference[1:], reference[0], priors[0], mixed)
+        order = order_by(rows.segment + np.int64(1))
         starts = np.searchsorted(rows.segment[order], np.arange(len(priors) + 1))
         for segment in (np.flatnonzero(np.diff(starts)[1:]) + 1).tolist():
             own = rows.take(order[starts[segment] : starts[segment + 1]])
             own = replace_rows(own, calibrated=baseline.tilted(own.calibrated, own.segment))
-            found[segment] = estimate = self._estimate(model, segment, own, expected)
-            if estimate.shifted:
-                priors[segment] = list(estimate.applied.values())
-            elif log_likelihood(own.calibrated, reference[segment], priors[segment]) < -_OBJECTION:
-                priors[segment] = reference[segment]
+            found[segment] = self._estimate(model, appraise, segment, own, priors[segment])
+            priors[segment] = list(found[segment].applied.values())
         return found
 
     def _estimate(
-        self, model: Model, segment: int, rows: Summary, expected: Expectation
+        self, model: Model, appraise: Appraiser, segment: int, rows: Summary, borrowed: Floats
     ) -> Estimate:
-        baseline, tolerance = model.baseline, model.baseline.tolerance_under(self._catalog.monitor)
-        profiles, reference = baseline.profiles, baseline.profiles.prior[segment]
-        # One look at one file needs the guard only as wide as its own level.
-        level = LEVEL / len(baseline.segments) if segment else LEVEL
-        width = NormalDist().inv_cdf(1 - level / 2)
-        slack = score_slack(profiles.softness[segment], profiles.error[segment], tolerance, width)
+        baseline, envelope = model.baseline, model.baseline.envelope
+        reference, effect = baseline.profiles.prior[segment], envelope.design_effect[segment]
         scores, counts = _binned(rows.calibrated)
-        test = wilks_test(scores, reference, counts, tolerance=slack / reference)
-        estimate = test.estimate.prior
-        r2 = r2_at(baseline.r2, estimate)
-        fixed = reference_error(estimate, r2, profiles.counts[segment], tolerance)
-        low, high = prior_interval(estimate, 1 / (len(rows) * r2) + fixed)
+        level = _SIGNIFICANCE / len(baseline.segments) if segment else _SIGNIFICANCE
+        test = self._test(baseline, segment, scores, counts / effect[LEVEL], level)
+        em = np.maximum(test.estimate.prior, np.minimum(reference, 0.01 / len(rows)))[None]
 
-        cells = np.bincount(rows.cell, minlength=len(baseline.cells)).astype(np.float64)
-        misfit, reliable, share = _judge(baseline, segment, cells, estimate, expected)
-        shifted = test.p_value < level and len(rows) >= _LEAST_ROWS
-        applied, shares = reference, share * baseline.leeway
-        if shifted and not baseline.too_weak:
-            ratio = np.maximum(estimate, np.minimum(reference, 0.01 / len(rows))) / reference
-            applied = normalise(reference * ratio**shares)
+        mean = counts @ scores / len(rows)
+        signs = appraise(window := _window(baseline, segment, rows, em, mean, test.p_value < level))
+        floor = floors(reference, model.costs_of(segment)) if baseline.rows else 0.0
+        factors = shrink(signs, floor, borrowed[None])
+        shares = best_estimate(
+            signs, factors, mean[None], window.rows, baseline, envelope.ordered[[segment]]
+        )
+        correction = dict(
+            zip(FACTORS, leading(signs, factors, np.arange(1))[0].tolist(), strict=True)
+        )
+        shifted = bool(
+            signs.rejected[0] and significance(em, reference, signs.variance + signs.wander).any()
+        )
+        misfit, explained = float(window.misfit[0]), is_label_shift(signs)[0]
+        drifted = (not explained and (shifted or misfit > LEAST_SHAPE)) or signs.misfit[0] == FAULT
         outgrown = np.concatenate([likeliest(scores[span] / reference) for span in pieces(scores)])
         decided = np.bincount(outgrown, counts, len(reference))
         return Estimate(
             model=model.name,
             rows=len(rows),
             reference=baseline.named(reference),
-            estimate=baseline.named(estimate),
-            applied=baseline.named(applied),
-            low=baseline.named(low),
-            high=baseline.named(high),
+            estimate=baseline.named(shares.estimate[0]),
+            em=baseline.named(test.estimate.prior),
+            applied=baseline.named(factors.prior[0]),
+            correction=correction,
+            low=baseline.named(shares.low[0]),
+            high=baseline.named(shares.high[0]),
             cross_check=None if segment else baseline.cross_check(decided.astype(np.float64)),
             converged=test.estimate.converged,
             statistic=test.statistic,
             p_value=test.p_value,
             shifted=shifted,
-            reliable=reliable and not baseline.too_weak,
-            contested=bool(
-                shifted and reliable and shares[abs(estimate - reference).argmax()] < 0.5
-            ),
+            reliable=not (drifted or baseline.too_weak),
+            contested=shifted and not drifted and correction["belief"] < 0.5,
             misfit=misfit,
+            rows_needed=rows_needed(reference),
         )
+
+    def _test(
+        self, baseline: Baseline, segment: int, scores: Floats, counts: Floats, level: float
+    ) -> ShiftTest:
+        """One look at one file needs the guard only as wide as its own level."""
+        profiles, tolerance = baseline.profiles, baseline.tolerance_under(self._catalog.monitor)
+        error = profiles.error[segment] * np.sqrt(baseline.envelope.design_effect[segment, LEVEL])
+        width = NormalDist().inv_cdf(1 - level / 2)
+        slack = score_slack(profiles.softness[segment], error, tolerance, width)
+        return wilks_test(
+            scores, profiles.prior[segment], counts, tolerance=slack / profiles.prior[segment]
+        )
+
+
+def _window(
+    baseline: Baseline, segment: int, rows: Summary, em: Floats, mean: Floats, rejected: bool
+) -> Window:
+    """A file's rows as one window, at the time scale of their number."""
+    envelope, scale = baseline.envelope, min(int(FULL_ROWS.searchsorted(len(rows))), SCALES - 1)
+    independent = len(rows) / envelope.design_effect[segment]
+    cells, misfit = np.bincount(rows.cell, minlength=len(baseline.cells)) / len(rows), 0.0
+    if baseline.rows:
+        misfit = misfit_of(baseline.components, segment, mean, cells, independent[SHAPE])
+    return Window(
+        segment=np.array([segment]),
+        estimate=em,
+        sampling=np.full_like(em, 1 / independent[LEVEL]),
+        level=mean[None],
+        cells=cells[None],
+        rows=independent[[SHAPE]],
+        scale=np.array([scale]),
+        misfit=np.maximum(misfit - envelope.wander[[segment], scale, SHAPE], 0),
+        allowed=envelope.limit[[segment], scale],
+        rejected=np.array([rejected]),
+    )
 
 
 def _binned(scores: Floats) -> tuple[Floats, Floats]:
@@ -225,25 +268,3 @@ def _binned(scores: Floats) -> tuple[Floats, Floats]:
     bins = np.rint((np.clip(logit(scores[:, 1]), -30, 30) + 30) * _BINS_PER_LOGIT).astype(np.int64)
     counts, sums = np.bincount(bins).astype(np.float64), np.bincount(bins, scores[:, 1])
     return two_columns(np.minimum(sums[counts > 0] / counts[counts > 0], 1)), counts[counts > 0]
-
-
-def _judge(
-    baseline: Baseline, segment: int, cells: Floats, estimate: Floats, expected: Expectation
-) -> tuple[float, bool, float]:
-    """The misfit, whether this is label shift, and the share of the shift, in logits, to apply."""
-    reference = baseline.profiles.prior[segment]
-    if not baseline.rows:
-        # With nothing to compare to, a minority class that fills the file is taken for a fault.
-        sane = not ((estimate > 0.97) & (reference <= 0.5)).any()
-        return 0.0, sane, float(sane)
-    fit = batch_misfit(cells, estimate, segment, expected)
-    misfit, trust, belief = float(fit.misfit[0]), 1.0, 1.0
-    if fit.level[0] == 2:
-        trust = trust_in(estimate, reference, r2_at(baseline.r2, reference), misfit)
-    reliable = trust >= _LEAST_TRUST
-    share = 1.0 if reliable else trust**2
-    if rivalry := Rivalry.of(baseline):
-        lead = 0.0 if segment else rivalry.weigh(cells, estimate)
-        belief = float(rivalry.belief(np.array(lead), estimate, reference))
-        reliable = reliable and lead < CERTAIN
-    return misfit, reliable, share * belief

@@ -44,7 +44,7 @@ def _moves(stream: Stream) -> list[str]:
     status = stream.status
     if not status["rows"]:
         return ["no rows"]
-    if stream.state not in ("stable", "shifted"):
+    if stream.state not in ("stable", "shifted", "drifted"):
         return [STATES[stream.state]]
     lines = [
         f"class {name}: {percent(status['reference'][name])} -> "

@@ -156,7 +156,7 @@ def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
     status, backtest = stream.status, stream.backtest
     name, expected = stream.moved[0], status["expected"]
     usual = f"{percent(status['reference'][name])} in the reference"
-    known = stream.state in ("stable", "shifted")
+    known = stream.state in ("stable", "shifted", "drifted")
     if known:
         usual = f"{interval(status, name)}; {usual}"
     yield (

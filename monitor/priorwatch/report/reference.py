@@ -21,6 +21,7 @@ from priorwatch.report.markup import (
     tiles,
 )
 from priorwatch.report.tables import rest
+from priorwatch.report.variation import normal_variation
 from priorwatch.report.verdict import STATES, Verdict
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.words import about, capital, clip, count, percent, title
@@ -97,6 +98,8 @@ def _judge(name: str, baseline: Baseline, found: Sequence[Detectable]) -> Verdic
         "What was fitted": f"{capital(describe(clip(name), baseline))}.",
         "Calibration": calibration,
     }
+    if baseline.rows:
+        answers["Normal variation"] = " ".join(normal_variation(baseline))
     if baseline.too_weak:
         answers["What it can detect"] = "Nothing: the scores hardly differ between the classes."
         answers["What to do"] = "Watch the class shares through labels, or train a stronger model."

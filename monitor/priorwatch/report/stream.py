@@ -65,7 +65,7 @@ class Stream:
     @cached_property
     def urgency(self) -> tuple[int, bool, int]:
         """Larger for what should be read first."""
-        moved = self.state in ("shifted", "unreliable")
+        moved = self.state in ("shifted", "drifted", "unreliable")
         firing = [alert["kind"] for alert in self.status["incidents"] if not is_notice(alert)]
         drifting = "prior_shift" in firing or "other_drift" in firing
         level = 4 if drifting else 3 if firing else 2 if moved else bool(self.incidents)

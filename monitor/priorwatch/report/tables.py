@@ -31,7 +31,7 @@ def standings(streams: Sequence[Stream], noun: str, *, links: bool = False) -> H
         lead, name = stream.lead, stream.name
         status, first = lead.status, lead.moved[0]
         alert = subject(lead)
-        known = lead.state in ("stable", "shifted")
+        known = lead.state in ("stable", "shifted", "drifted")
         return [
             el("a", name, href=f"?model={quote(stream.model.name, safe='')}") if links else name,
             (pill(*badge(lead)), f" in {lead.name}" * (lead is not stream)),
@@ -75,7 +75,7 @@ def classes(stream: Stream) -> Html:
     )
     head = "Class", ">Reference", ">Now", "", ">95% interval", ">Cross-check", ">Applied"
     note = "Those that moved most come first. The cross-check is by the confusion matrix."
-    if stream.state not in ("stable", "shifted"):
+    if stream.state not in ("stable", "shifted", "drifted"):
         note = "These estimates cannot be relied on at present."
     left_out = rest(len(stream.classes), len(names), "class", " that moved less")
     return card("Classes", note, table(head, rows, left_out))

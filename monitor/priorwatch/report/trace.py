@@ -71,7 +71,7 @@ class Columns(NamedTuple):
 
 def extend(traces: dict[str, Trace], timelines: Iterable[Timeline]) -> None:
     """Add new blocks to the traces of their models."""
-    for model, columns, segment in timelines:
+    for model, columns, segment, _ in timelines:
         rows = columns["row"]
         if not len(rows):
             continue

@@ -11,7 +11,8 @@ Tone = Literal["good", "shift", "bad", "quiet"]
 STATES = {
     "too_little_data": "too little data to tell",
     "stable": "no shift now",
-    "unreliable": "the scores moved in a way that no prior explains, so the estimate is unreliable",
+    "unreliable": "the scores look broken",
+    "drifted": "the scores changed, but not as a new mix of classes would change them",
     "too_weak": "this model is too weak to reveal its priors, so it is left alone",
 }
 _BADGES: dict[str, tuple[str, Tone]] = {
@@ -19,7 +20,8 @@ _BADGES: dict[str, tuple[str, Tone]] = {
     "too_weak": ("Too weak", "quiet"),
     "stable": ("Stable", "good"),
     "shifted": ("Prior shift", "shift"),
-    "unreliable": ("Other drift", "bad"),
+    "drifted": ("Other drift", "bad"),
+    "unreliable": ("Broken scores", "bad"),
 }
 _TROUBLES = {
     "data_quality": ("Data quality", "Mend the input at its source; the incident says what fails."),
@@ -57,12 +59,12 @@ def badge(stream: Stream) -> tuple[str, Tone]:
         )
     if stream.state == "stable" and stream.latest("prior_shift", "resolved"):
         return "Shift ended", "good"
-    return ("Rhythm", "good") if _in_rhythm(stream) else _BADGES[stream.state]
+    return _BADGES[stream.state]
 
 
 def subject(stream: Stream) -> Record | None:
     """The open incident that a stream's verdict speaks of."""
-    kind = {"shifted": "prior_shift", "unreliable": "other_drift"}.get(stream.state, "")
+    kind = "prior_shift" if stream.state == "shifted" else "other_drift"
     others = (alert for alert in stream.status["incidents"] if alert["kind"] in _TROUBLES)
     return stream.latest(kind, "firing") or min(others, key=is_notice, default=None)
 
@@ -113,11 +115,6 @@ def trouble(stream: Stream) -> Record | None:
     return alert if alert and alert["kind"] in _TROUBLES else None
 
 
-def _in_rhythm(stream: Stream) -> bool:
-    """A whole model that has shifted opens an incident, unless the shift repeats an earlier one."""
-    return (stream.state, stream.segment, subject(stream)) == ("shifted", None, None)
-
-
 def _find(stream: Stream) -> _Finding:
     status = stream.status
     rows = count(status["rows"], "row")
@@ -141,12 +138,12 @@ def _find(stream: Stream) -> _Finding:
             f"Seen so far: {seen}.",
             "Wait for more rows.",
         )
-    if stream.state == "unreliable":
+    if stream.state in ("drifted", "unreliable"):
         alert = stream.latest("other_drift", "firing")
+        facts = alert["message"].split("; ")[1] if alert else STATES[stream.state]
         return _Finding(
-            "the scores moved in a way that no change of class shares explains",
-            "Recent scores fit no mixture of the reference's classes. The estimate is "
-            "unreliable, and the correction is shrunk toward none.",
+            STATES[stream.state],
+            f"{capital(facts)}. {_share(status, stream.moved[0])}",
             _since(alert) if alert else f"In the latest of {seen}. No alert is open for it.",
             "Check the model's inputs, version and score scale. If the change is meant, "
             "fit a new baseline on recent labelled rows.",
@@ -189,12 +186,7 @@ def _shifted(stream: Stream, seen: str) -> _Finding:
     headline, advice = _move(first, before[first], after[first]), _adjust(stream)
     if alert := subject(stream):
         return _Finding(headline, changed, _since(alert), advice)
-    if _in_rhythm(stream):
-        when = "Now, as at this time of an earlier day or week. A rhythm raises no alert."
-        if not stream.model.limits.shadow:
-            advice = "Act on the corrected decisions; no fixed threshold follows a rhythm."
-        return _Finding(f"{headline}, in its usual rhythm", changed, when, advice)
-    when = f"In the latest of {seen}. It follows its model or a rhythm, so has no alert."
+    when = f"In the latest of {seen}. It follows its model, so has no alert."
     return _Finding(headline, changed, when, advice)
 
 
@@ -245,9 +237,6 @@ def _stable(stream: Stream, seen: str) -> _Finding:
         )
     headline = "the class shares shifted for a time, and are back at the reference"
     usual, during = status["reference"][first], stream.during(last)
-    if period := last["details"].get("rhythm"):
-        advice = "Nothing. Act on the corrected decisions, which follow the rhythm."
-        return _Finding(f"the class shares follow a {period} rhythm", changed, when, advice)
     # Swings to both sides leave a mean that says nothing.
     if during and not 1 / CLEAR < during[first] / usual < CLEAR:
         headline = f"{_move(first, usual, during[first])}, and came back"

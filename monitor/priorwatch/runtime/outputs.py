@@ -135,9 +135,13 @@ def _names(column: Coded) -> pa.Array:
     return pa.array(column.names, pa.string()).take(codes)
 
 
+def _rows(timeline: Timeline) -> int:
+    return len(next(iter(timeline.columns.values())))
+
+
 def timeline_columns(timeline: Timeline) -> dict[str, pa.Array]:
-    """Rows of ``timeline.parquet``. A null segment is the whole model."""
-    rows = len(timeline.columns["row"])
+    """Rows of ``timeline.parquet`` or ``periods.parquet``. A null segment is the whole model."""
+    rows = _rows(timeline)
     segment = timeline.segment or Coded(np.full(rows, -1), [])
     columns = {"model": pa.repeat(timeline.model, rows), "segment": _names(segment)}
     for name, values in timeline.columns.items():
@@ -147,7 +151,7 @@ def timeline_columns(timeline: Timeline) -> dict[str, pa.Array]:
 
 
 class TimelineTable:
-    """Writes ``timeline.parquet``. With many models, each one's few blocks wait for more."""
+    """Writes blocks or periods. With many models, each one's few wait for more."""
 
     def __init__(self, writer: TableWriter) -> None:
         self._writer = writer
@@ -158,14 +162,14 @@ class TimelineTable:
         """Take the blocks that one batch closed."""
         for timeline in timelines:
             self._held.setdefault(timeline.model, []).append(timeline)
-            self._cells += len(timeline.columns) * (len(timeline.columns["row"]) + _ARRAY_CELLS)
+            self._cells += len(timeline.columns) * (_rows(timeline) + _ARRAY_CELLS)
         if self._cells >= min(_CELLS_PER_WRITE * len(self._held), _MOST_CELLS):
             self.flush()
 
     def flush(self) -> None:
         """Write all that waits."""
         for model, parts in self._held.items():
-            _, names, segment = parts[0]
+            _, names, segment, _ = parts[0]
             columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in names}
             if segment is not None:
                 codes = np.concatenate([p.segment.codes for p in parts if p.segment is not None])

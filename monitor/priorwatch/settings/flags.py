@@ -68,6 +68,9 @@ LABELS: Flags = (
     ("--label-delay", "labels.delay", "ROWS|DURATION", "when a row's label would have been known"),
     ("--labels", "labels.file", "FILE", "late labels to join by id"),
 )
+PERIODS: Flags = (
+    ("--period", "period", "ROWS|DURATION", "of periods.parquet (default: one that suits the log)"),
+)
 KAFKA: Flags = (
     ("--brokers", "kafka.brokers", "HOST:PORT", "the Kafka cluster"),
     ("--topic", "kafka.topic", "TOPIC", "the topic that holds the model's predictions"),
@@ -78,6 +81,7 @@ KAFKA: Flags = (
 TITLES = {
     REFERENCE: "reference",
     SPAN: "which rows",
+    PERIODS: "results",
     INPUT: "columns and formats",
     COSTS: "costs",
     MONITOR: "sensitivity",

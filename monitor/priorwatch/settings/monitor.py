@@ -31,7 +31,8 @@ def parse_budget(value: object) -> object:
     return round(float((match[1] or "1").replace(",", "")) * _MULTIPLES[match[2]])
 
 
-def _parse_delay(value: object) -> object:
+def rows_or_duration(value: object) -> object:
+    """Read ``500`` as rows, and ``2h`` as a duration."""
     if value is None or str(value).isdecimal():
         return value and int(str(value))
     try:
@@ -84,7 +85,7 @@ class LimitSettings(Section):
 class LabelSettings(Section):
     """``[labels]``: where late labels come from, and how long to wait for them."""
 
-    delay: Annotated[int | timedelta | None, BeforeValidator(_parse_delay)] = None
+    delay: Annotated[int | timedelta | None, BeforeValidator(rows_or_duration)] = None
     """Rows or event time after which a row's own label would have been known."""
     file: str | None = None
     topic: str | None = None

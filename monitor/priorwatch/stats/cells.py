@@ -53,7 +53,10 @@ class Cells:
 
 
 def _edges(values: Floats, weights: Floats, bands: int) -> Floats:
-    """Weighted quantiles, each moved midway to the next value so that ties stay in one cell."""
+    """Weighted quantiles, each moved midway to the next value so that ties stay in one cell.
+
+    Where ties leave a cell empty, it takes the values below all of these.
+    """
     distinct, index = np.unique(values, return_inverse=True)
     if len(distinct) < 2:
         return np.ones(bands - 1)
@@ -61,4 +64,6 @@ def _edges(values: Floats, weights: Floats, bands: int) -> Floats:
     below = np.searchsorted(mass, mass[-1] * np.arange(1, bands) / bands)
     below = np.minimum(below, len(distinct) - 2)
     edges: Floats = (distinct[below] + distinct[below + 1]) / 2
+    if (spare := np.flatnonzero(np.diff(edges) == 0)).size:
+        edges = np.append(0.9 * distinct[0], np.delete(edges, spare[0]))
     return edges

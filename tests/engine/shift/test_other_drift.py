@@ -31,8 +31,10 @@ def test_a_new_meaning_of_the_scores_alerts_and_is_not_corrected(change):
     result = run(catalog(baseline), events(scores))
 
     assert [alert.kind for alert in result.status[0].incidents] == ["other_drift"]
-    assert result.status[0].state == "unreliable"
-    assert result.status[0].expected == {}
+    status, gross = result.status[0], change != "shifted logits"
+    assert status.state == ("unreliable" if gross else "drifted")
+    assert (status.expected == {}) == gross
+    assert status.low["1"] < 0.05 < status.high["1"] or not gross
     assert np.abs(logit(result.timeline["applied_1"][-800:]) - logit(baseline.prior[1])).max() < 0.3
     assert (np.abs(result.timeline["applied_1"] - 0.05) > 0.1).sum() <= 3
 
@@ -55,7 +57,8 @@ def test_other_drift_ends_and_a_later_shift_is_corrected():
 
     result = run(catalog(baseline), events(scores))
 
-    story = [(alert.kind, alert.status) for alert in result.alerts]
+    story = list(dict.fromkeys((alert.kind, alert.status) for alert in result.alerts))
+    assert len(opened(result)) == 2
     assert story == [
         ("other_drift", "firing"),
         ("other_drift", "resolved"),
@@ -169,11 +172,11 @@ def test_moved_inputs_do_little_harm_to_a_weak_model_of_many_classes():
 
     (whole,), result = estimator.finish(), run(catalog(baseline), events(scores))
 
-    assert whole.estimate["0"] > 0.45
+    assert whole.em["0"] > 0.45
     assert whole.contested
     assert whole.applied["0"] < 0.3
     assert log_loss(labels, result.corrected) < 1.02 * log_loss(labels, result.calibrated)
-    assert "too weak to tell" in opened(result, "prior_shift")[0].message
+    assert all(alert.details["contested"] for alert in opened(result, "prior_shift"))
 
 
 def test_with_only_a_training_prior_a_constant_is_never_a_confident_extreme():

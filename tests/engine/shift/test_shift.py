@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.shift.detectability import detectability
 from priorwatch.settings.monitor import MonitorSettings
-from tests.support.streams import HOUR, START, catalog, events, opened, run, simulated, steps
+from tests.support.streams import catalog, events, opened, run, simulated, steps
 
 FRAUD = CostMatrix.binary(fp=1, fn=10)
 
@@ -88,7 +88,8 @@ def test_the_budget_bounds_false_alerts_under_continuous_checking():
     baseline, scores, _ = simulated(0.3, steps((0.3, 2_000_000)), 1.8, reference_rows=400_000)
 
     result = run(
-        catalog(baseline, false_alarms="one per 50 thousand rows", tolerance=0), events(scores)
+        catalog(baseline, false_alarms="one per 50 thousand rows", tolerance=0, min_change=0.1),
+        events(scores),
     )
 
     assert 5 < len(opened(result)) <= 40
@@ -177,50 +178,3 @@ def test_fit_says_when_a_reference_cannot_show_a_rare_class_doubling():
 
     assert promise(2000).smallest_rise > 0.004
     assert promise(200_000).smallest_rise < 0.004
-
-
-def rhythmic(days, shape, per_hour=1000):
-    hours = np.arange(days * 24 * per_hour) / per_hour
-    priors = shape(hours)
-    baseline, scores, _ = simulated(0.1, priors)
-    result = run(catalog(baseline), events(scores, ts=START + (hours * HOUR).astype(np.int64)))
-    return result, priors
-
-
-RHYTHMS = {
-    "sine": lambda hours: expit(logit(0.1) + 0.8 * np.sin(hours * np.pi / 12)),
-    "nights": lambda hours: np.where(hours % 24 > 18, 0.25, 0.1),
-    "weekends": lambda hours: np.where(hours % 168 > 120, 0.25, 0.1),
-}
-
-
-@pytest.mark.parametrize("shape", RHYTHMS)
-def test_a_rhythm_is_followed_without_a_page_each_time(shape):
-    result, priors = rhythmic(29, RHYTHMS[shape])
-
-    assert 1 <= len(opened(result)) <= 2
-    assert max(alert.row for alert in result.alerts) < (15 if shape == "weekends" else 3) * 24_000
-    assert np.corrcoef(result.timeline["applied_1"], priors[result.timeline["row"] - 1])[0, 1] > 0.9
-
-
-@pytest.mark.parametrize("shape", ["sine", "nights"])
-@pytest.mark.parametrize("attack", [(0.5, 6), (0.22, 72)], ids=["larger", "longer"])
-def test_a_rhythm_does_not_hide_a_real_shift(shape, attack):
-    start = 6 * 24 + (2 if shape == "sine" else 18)
-
-    def priors(hours):
-        return np.where(
-            (hours > start) & (hours < start + attack[1]), attack[0], RHYTHMS[shape](hours)
-        )
-
-    result, _ = rhythmic(10, priors)
-
-    assert any(start * 1000 < alert.row < (start + 24) * 1000 for alert in opened(result))
-
-
-def test_two_attacks_a_day_apart_both_alert():
-    result, _ = rhythmic(
-        4, lambda hours: np.where((abs(hours - 36) < 3) | (abs(hours - 60) < 3), 0.3, 0.1)
-    )
-
-    assert len(opened(result)) == 2

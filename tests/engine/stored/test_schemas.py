@@ -170,8 +170,11 @@ def test_no_index_out_of_range_is_taken(stored, path, value):
 def test_no_array_of_a_baseline_may_have_another_shape(stored):
     plain = read("baseline", dump_baselines({"m": stored[0].models["default"].baseline}), text=True)
 
+    def longer(array):
+        return np.resize(array, (2 * len(array) or 1, *array.shape[1:]))
+
     for path in arrays(plain):
-        data = pack("baseline", changed(plain, path, lambda a: np.concatenate([a, a])), text=True)
+        data = pack("baseline", changed(plain, path, longer), text=True)
         with pytest.raises(InputError, match="the baseline is damaged"):
             load_baselines(data)
 

@@ -1,71 +1,37 @@
-"""From the tests' verdicts to ``prior_shift`` and ``other_drift`` alerts."""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""From the lifecycle's phases to ``prior_shift`` and ``other_drift`` alerts."""
 
 import numpy as np
 from msgspec import Struct
 
 from priorwatch.arrays import Floats
-from priorwatch.engine.alerts import seasonality
+from priorwatch.engine.alerts.drift_text import describe_drift, describe_shift
 from priorwatch.engine.alerts.incidents import Incidents, Topic
+from priorwatch.engine.alerts.observation import Observation, moved_classes
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.clock import Point
-from priorwatch.engine.rows.events import NO_TIME
+from priorwatch.engine.shift.lifecycle import Phase
 from priorwatch.stats.correction import logit
-from priorwatch.words import CONTESTED, percent
 
 _NAMED = 3
+"""When the whole model has drifted, this many segments are enough to show where."""
+_SAME_FAULT = 1000
+"""Rows within which drift that proves to be a gross fault is still the same incident."""
 _HOLDING = 10.0
 """Evidence this far above the strict level is not draining."""
 
 
-class Observation(NamedTuple):
-    """One segment, just after a block."""
-
-    segment: int
-    now: Point
-    onset: Point
-    shifted: bool
-    drifted: bool
-    withheld: bool
-    """The estimate is not yet fit to open an incident on."""
-    contested: bool
-    strict: float
-    news: int
-    estimate: Floats
-    low: Floats
-    high: Floats
-    misfit: float
-    expected: Callable[[], dict[str, float | None]]
-    """Looks up the label-free performance, which few readings need."""
-
-
 class Episode(Struct):
-    """What one segment's alerts have said, and its recent swings."""
+    """What one segment's alerts have said."""
 
     news: int = 0
     absorbed_until: int = 0
     """The row until which a segment's shift counts as its model's, even if that has ended."""
     patience: int = 0
-    swinging: bool = False
-    swings: list[seasonality.Swing] = []
-
-
-def moved_classes(reference: Floats, estimate: Floats, low: Floats, high: Floats) -> list[int]:
-    """The classes whose interval excludes their reference prior, furthest first; at least one."""
-    if len(reference) == 2:
-        return [1]
-    rising = estimate > reference
-    margin = np.where(rising, estimate - low, high - estimate) + 1e-12
-    clearness = np.abs(estimate - reference) / margin
-    order = np.argsort(-np.abs(estimate - reference) * (clearness > 1) - 1e-9 * clearness)
-    return [int(index) for index in order[: max(1, int((clearness > 1).sum()))]]
 
 
 class DriftAlerts:
-    """The drift incidents of one model and its segments."""
+    """The drift incidents of one model and its segments. Each has at most one open."""
 
     def __init__(
         self,
@@ -79,118 +45,65 @@ class DriftAlerts:
         self._metrics = metrics
         self._margin = max(float(np.log1p(min_change)), 0.1)
 
-    def read(self, reading: Observation, whole: Floats) -> None:
-        """Act on a reading. ``whole`` is the whole model's estimate at the time."""
-        incidents, now = self._incidents, reading.now
-        name = self._baseline.segment_name(reading.segment)
-        shift, drift = Topic("prior_shift", name), Topic("other_drift", name)
-        episode = self._episodes.setdefault(reading.segment, Episode())
-        if reading.drifted:
-            incidents.resolve(shift, now, "this is not a pure change of prior: see other_drift")
-            # When the whole model has drifted, a few segments are enough to show where.
-            named = sum(alert.kind == "other_drift" for alert in incidents.open.values())
-            if drift not in incidents and not (
-                name and Topic("other_drift") in incidents and named > _NAMED
-            ):
-                incidents.fire(
-                    drift,
-                    now,
-                    "the scores have changed in a way that no change of class shares explains; "
-                    "the estimate is unreliable and the correction is shrunk toward none. Check "
-                    "the model's inputs, version and scale",
-                    {"misfit": reading.misfit},
-                    reading.onset if reading.shifted else now,
-                )
+    def read(self, seen: Observation, whole: Floats) -> None:
+        """Act on an observation. ``whole`` is how far the whole model has moved, in logits."""
+        incidents, (shift, drift) = self._incidents, self._topics(seen.segment)
+        episode = self._episodes.setdefault(seen.segment, Episode())
+        if seen.phase == Phase.NORMAL:
+            incidents.resolve(shift, seen.now, "the class shares are back to normal")
+            incidents.resolve(drift, seen.now, "the scores are back to normal")
+        elif seen.phase == Phase.SHIFTED:
+            incidents.resolve(drift, seen.now, "a new mix of classes explains the scores now")
+            if seen.withheld:
+                return
+            if shift not in incidents and seen.segment and self._absorbed(seen, whole, episode):
+                return
+            if shift not in incidents or seen.news != episode.news:
+                text = describe_shift(seen, self._baseline, self._metrics, shift in incidents)
+                incidents.fire(shift, seen.now, *text, seen.onset)
         else:
-            incidents.resolve(drift, now, "the scores fit the reference's classes again")
-        if reading.drifted or not reading.shifted:
-            incidents.resolve(shift, now, "the class shares are back at the reference")
-            episode.swinging, episode.patience = False, 0
-        elif not reading.withheld:
-            self._shifted(reading, whole, episode, shift)
+            incidents.resolve(shift, seen.now, "more than the mix of classes has changed")
+            self._drifted(seen, episode, drift)
+        episode.news = seen.news
+        episode.patience *= seen.phase == Phase.SHIFTED
 
-    def _shifted(self, reading: Observation, whole: Floats, episode: Episode, topic: Topic) -> None:
-        incidents, priors = self._incidents, self._baseline.profiles.prior
-        reference = priors[reading.segment]
-        moved = moved_classes(reference, reading.estimate, reading.low, reading.high)
-        shifts = logit(np.array([reading.estimate, reading.low, reading.high])) - logit(reference)
-        fresh, episode.news = reading.news != episode.news, reading.news
-        if period := self._period(reading, episode, moved[0], shifts):
-            name = "daily" if period == 1 else "weekly"
-            message = f"the class shares follow a {name} rhythm, which is still corrected for"
-            incidents.resolve(topic, reading.now, message, rhythm=name)
-        elif topic in incidents:
-            if fresh:
-                incidents.fire(topic, reading.now, *self._describe(reading, moved))
-        elif not (reading.segment and self._absorbed(reading, whole, episode, moved[0], shifts)):
-            incidents.fire(topic, reading.now, *self._describe(reading, moved), reading.onset)
+    def accept(self, segments: list[int], now: Point, note: str) -> None:
+        """Resolve the incidents of segments whose present is now their normal."""
+        for segment in segments:
+            self._episodes.pop(segment, None)
+            for topic in self._topics(segment):
+                self._incidents.resolve(topic, now, f"accepted as normal{note}", accepted=True)
 
-    def _absorbed(
-        self, reading: Observation, whole: Floats, episode: Episode, leader: int, shifts: Floats
-    ) -> bool:
+    def _topics(self, segment: int) -> tuple[Topic, Topic]:
+        name = self._baseline.segment_name(segment)
+        return Topic("prior_shift", name), Topic("other_drift", name)
+
+    def _drifted(self, seen: Observation, episode: Episode, topic: Topic) -> None:
+        incidents, broken = self._incidents, seen.phase == Phase.BROKEN
+        last, fresh = incidents.open.get(topic.key), seen.news != episode.news
+        worse = broken and last is not None and "gross" not in last.details
+        if last and worse and fresh and seen.now.row > last.row + _SAME_FAULT:
+            # An update pages nobody, and this must.
+            incidents.resolve(topic, seen.now, "a gross fault has followed, as a new incident")
+        if topic in incidents:
+            due = fresh or worse
+        else:
+            named = sum(alert.kind == "other_drift" for alert in incidents.open.values())
+            due = not (seen.segment and Topic("other_drift") in incidents and named > _NAMED)
+        if due:
+            text = describe_drift(seen, self._baseline, topic in incidents)
+            incidents.fire(topic, seen.now, *text, seen.onset)
+
+    def _absorbed(self, seen: Observation, whole: Floats, episode: Episode) -> bool:
         """Whether a segment merely moves with its model, or is still coming back with it."""
-        own, low, high = shifts[:, leader]
-        common = (logit(whole) - logit(self._baseline.prior))[leader]
+        leader = moved_classes(seen)[0]
+        shares = np.array([seen.estimate, seen.low, seen.high])[:, leader]
+        own, low, high = logit(shares) - logit(seen.usual)[leader]
+        common = whole[leader]
         near = low - 2 * self._margin < common < high + 2 * self._margin
         if abs(common) > self._margin and near and common * own > 0:
-            episode.patience = episode.patience or 2 * (reading.now.row - reading.onset.row) + 1
-            episode.absorbed_until = reading.now.row + episode.patience
+            episode.patience = episode.patience or 2 * (seen.now.row - seen.onset.row) + 1
+            episode.absorbed_until = seen.now.row + episode.patience
             return True
-        waning = (
-            reading.now.row < episode.absorbed_until or reading.strict < _HOLDING or low < 0 < high
-        )
+        waning = seen.now.row < episode.absorbed_until or seen.strict < _HOLDING or low < 0 < high
         return bool(episode.patience and waning)
-
-    def _period(self, reading: Observation, episode: Episode, leader: int, shifts: Floats) -> int:
-        """The days after which this shift repeats an earlier one, or 0."""
-        if reading.now.clock == NO_TIME:
-            return 0
-        swing = episode.swings[-1] if episode.swinging else None
-        if swing is not None:
-            low, high = shifts[1:, swing.leader]
-            swing = None if (high < 0 if swing.rising else low > 0) else swing
-        if swing is None:
-            start = reading.now.clock if episode.swinging else reading.onset.clock
-            rising = bool(shifts[0, leader] > 0)
-            swing = seasonality.begin(episode.swings, leader, rising, int(start), reading.now.clock)
-        episode.swinging, swing.end = True, int(reading.now.clock)
-        size, low, high = shifts[:, swing.leader] * (1 if swing.rising else -1)
-        swing.peak = max(swing.peak, float(size))
-        if swing.period and swing.outgrew(min(low, high), self._margin):
-            swing.period = 0
-        return swing.period
-
-    def _describe(self, reading: Observation, moved: list[int]) -> tuple[str, dict[str, object]]:
-        names, reference = (
-            self._baseline.classes.names,
-            self._baseline.profiles.prior[reading.segment],
-        )
-        parts = [
-            f"class {names[k]}: {percent(reference[k])} -> {percent(reading.estimate[k])} "
-            f"({percent(reading.low[k])[:-1]} to {percent(reading.high[k])[:-1]})"
-            for k in moved[:_NAMED]
-        ]
-        if len(moved) > _NAMED:
-            parts.append(f"{len(moved) - _NAMED} more classes moved")
-        details: dict[str, object] = {"expected": reading.expected()}
-        if reading.contested or self._baseline.leeway[moved[0]] < 0.5:
-            details["contested"] = True
-            parts.append(CONTESTED)
-        elif details["expected"] and np.isfinite(stake := self._stake(reading.estimate)):
-            details["cost_of_ignoring"] = stake
-            amount = float(f"{1000 * stake:.2g}")
-            parts.append(f"ignoring this costs about {amount:,.10g} per 1,000 events")
-        columns = {
-            "reference": reference,
-            "estimate": reading.estimate,
-            "low": reading.low,
-            "high": reading.high,
-        }
-        classes = {names[k]: {key: float(v[k]) for key, v in columns.items()} for k in moved[:20]}
-        return "; ".join(parts), {"classes": classes} | details
-
-    def _stake(self, estimate: Floats) -> float:
-        """What the old rule costs per event beyond one that suits ``estimate``, applied or not."""
-        prior, log_weights = estimate[None], np.log(estimate / self._baseline.prior)[None]
-        figures = self._metrics.columns(prior, prior, prior, np.ones(1), log_weights, np.arange(1))
-        return float(np.maximum(figures["unadjusted_cost"] - figures["expected_cost"], 0)[0])

@@ -77,9 +77,10 @@ class Incidents:
         return sorted(new, key=lambda alert: alert.row)
 
     def close(self, key: str, now: Point, message: str, **details: object) -> None:
-        """Resolve the open incident of that key. It keeps its cause, if it has one."""
-        if cause := self.open[key].details.get("cause"):
-            details["cause"] = cause
+        """Resolve the open incident of that key. It still says what it was about."""
+        last = self.open[key]
+        was = "; ".join(last.message.split("; ")[:2])
+        message, details = f"{message}; it was: {was}", last.details | details
         self._follow(key, now, status="resolved", message=message, details=details)
         del self.open[key]
 

@@ -17,6 +17,12 @@ from priorwatch.errors import InputError
 
 _HISTORY_CELLS = 256
 """Rollback reaches this many policies back, divided by the number of classes; at least 16."""
+_DONE = {
+    "freeze": "frozen",
+    "pin": "pinned",
+    "release": "released",
+    "accept": "the present was accepted as normal",
+}
 
 
 class PolicyLedger(Struct):
@@ -88,17 +94,19 @@ class Actuator:
         if self._differs(rule, last.rule, segment):
             self._issue(segment, rule, now, reason)
 
-    def obey(self, command: Command, now: Point) -> None:
-        """Carry out an order for one segment or, if it names none, for the whole model."""
-        ledger, baseline = self._ledger, self._model.baseline
-        if command.segment not in baseline.segment_index:
+    def addressed(self, command: Command) -> list[int]:
+        """The segment that an order names or, if it names none, the whole model and every one."""
+        index = self._model.baseline.segment_index
+        if command.segment not in index:
             raise InputError(f"model {self._model.name!r} has no segment {command.segment!r}")
-        own = baseline.segment_index[command.segment]
-        segments = [own] if own else list(range(len(ledger.current)))
+        return [index[command.segment]] if index[command.segment] else list(index.values())
+
+    def obey(self, command: Command, now: Point) -> None:
+        """Carry out an order. Accepting leaves the rule as it is, and says so in the policy."""
+        ledger, segments = self._ledger, self.addressed(command)
+        own = segments[0]
         rules = [ledger.current[segment].rule for segment in segments]
-        reason = {"freeze": "frozen", "pin": "pinned", "release": "released"}.get(
-            command.action, ""
-        )
+        reason = _DONE.get(command.action, "")
         if command.action == "pin":
             rules = self._moved_like(Rule(self._pinned(command.prior or {}, own)), own, segments)
         elif command.action == "rollback":
@@ -107,7 +115,7 @@ class Actuator:
             reason = f"rolled back to version {earlier.version} and frozen"
         if command.action == "release":
             ledger.frozen -= set(segments)
-        else:
+        elif command.action != "accept":
             ledger.frozen |= set(segments)
         note = f": {command.note[:500]}" if command.note else ""
         for segment, rule in zip(segments, rules, strict=True):

@@ -13,17 +13,19 @@ from priorwatch.engine.rows.events import Events, Scale
 from priorwatch.engine.rows.margins import AS_GIVEN, Standard, margins_of
 from priorwatch.engine.rows.probabilities import binary_probabilities
 from priorwatch.engine.stored.codec import build, pack, read
+from priorwatch.engine.variation.envelope import Components, Envelope
+from priorwatch.engine.variation.scales import SHAPE
 from priorwatch.errors import InputError
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.stats.calibration import Calibration
 from priorwatch.stats.cells import Cells
 from priorwatch.stats.confusion import confusion_estimate, confusion_matrix
 from priorwatch.stats.correction import reweight
-from priorwatch.stats.intervals import EVEN, GRID
+from priorwatch.stats.intervals import GRID
 from priorwatch.stats.sample import Sample
 
-FAINT, _PLAIN = 0.05, 0.35
-"""R2 at equal priors: below the first, an AUC of about 0.63, scores do not reveal a prior."""
+FAINT = 0.05
+"""R2 at equal priors below which, at an AUC of about 0.63, scores do not reveal a prior."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Baseline:
     """A digest of the reference, so that a refit on another machine is the same baseline."""
     standard: Standard = AS_GIVEN
     """How logits are rescaled before they are calibrated."""
+    variation: Envelope | None = None
+    """What the reference's order showed. Unset if it was not looked at."""
 
     def __post_init__(self) -> None:
         # The kernels do not check their indices, so an edited file must stop here.
@@ -98,15 +102,17 @@ class Baseline:
         return {name: index for index, name in enumerate((None, *self.segments))}
 
     @cached_property
-    def leeway(self) -> Floats:
-        """``(K,)``: the share of each class's shift, in logits, that may be applied.
+    def envelope(self) -> Envelope:
+        """The normal variation that the reference showed."""
+        return self.variation or Envelope.none(*self.profiles.prior.shape)
 
-        With three or more classes no test tells a new prior from a drift in the inputs, so a class
-        that the scores barely reveal is corrected only in part.
-        """
-        if len(self.classes) == 2:
-            return np.ones(2)
-        return np.clip((self.r2[:, EVEN] - FAINT) / (_PLAIN - FAINT), 0, 1)
+    @cached_property
+    def components(self) -> Components:
+        """The classes, as the test of a mixture takes them."""
+        profiles, effect = self.profiles, self.envelope.design_effect[:, SHAPE, None]
+        r2 = np.clip(1 - profiles.softness / (profiles.prior * (1 - profiles.prior)), 1e-4, 1)
+        cells = profiles.cells if self.rows else profiles.cells.copy()
+        return Components(cells, profiles.counts / effect, profiles.prior, r2)
 
     def tolerance_under(self, settings: MonitorSettings) -> float:
         """The calibration error, in logits, that is not a shift."""

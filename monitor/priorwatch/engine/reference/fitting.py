@@ -12,7 +12,7 @@ from priorwatch.engine.reference.baseline import FAINT, Baseline
 from priorwatch.engine.reference.profiling import assumed_profile, profile, segment_tilts
 from priorwatch.engine.reference.quality import describe, refuse_backwards, thin_classes
 from priorwatch.engine.rows.classes import Classes
-from priorwatch.engine.rows.events import Coded, Events, Scale
+from priorwatch.engine.rows.events import NO_TIME, Coded, Events, Scale
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, rows_by_model
 from priorwatch.engine.rows.margins import AS_GIVEN, Standard, fit_standard, margins_of
 from priorwatch.engine.rows.probabilities import probabilities
@@ -120,7 +120,7 @@ def _fit(
     digest = hashlib.sha256(repr((classes.names, scale, segment_names)).encode())
     for array in (standardised.T, segments, labels if trained is None else trained):
         digest.update(np.ascontiguousarray(array, np.float32).data)
-    return Baseline(
+    baseline = Baseline(
         classes=classes,
         scale=scale,
         calibration=calibration,
@@ -137,6 +137,11 @@ def _fit(
         fingerprint=digest.hexdigest()[:16],
         standard=standard,
     )
+    # Only here are the kernels needed, which a service that reads a baseline must do without.
+    from priorwatch.engine.reference.ordering import replay
+
+    ts = np.full(len(rows), NO_TIME) if events.ts is None else events.ts[rows]
+    return replace(baseline, variation=replay(baseline, calibrated, labels, segments, ts))
 
 
 def _calibrated(

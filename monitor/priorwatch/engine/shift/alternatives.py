@@ -7,9 +7,12 @@ import numpy as np
 from priorwatch.arrays import Floats
 from priorwatch.engine.kernel import BLOCK
 from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.engine.variation.envelope import MOST_CLUSTERING
+from priorwatch.engine.variation.scales import LEVEL
+from priorwatch.engine.variation.windows import Normal
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.stats.intervals import r2_at
-from priorwatch.stats.wilks import guard_width, score_slack
+from priorwatch.stats.wilks import guard_width, mean_error, score_slack
 
 SIZES = 8
 """Sizes of shift tried in each direction. The smallest acts, but is not worth an alert."""
@@ -36,18 +39,29 @@ class Guard(NamedTuple):
     """``(2 * SIZES,)``: 1 where the shift is worth an alert."""
     slack: Floats
     """``(segments, K)``: how far each mean score may stray."""
-    blur: Floats
-    """``(segments, K)``: how far calibration and reference error typically move the estimate."""
-    leeway: Floats
-    joint_worth: float
-    min_change: float
+    least: Floats
+    """``(segments, K)``: the move of the estimate that makes a shift of all classes material."""
+    joint_worth: Floats
 
 
 def build_guard(
-    baseline: Baseline, settings: MonitorSettings, tolerance: float, keys: int = 1
+    baseline: Baseline, settings: MonitorSettings, keys: int = 1, normal: Normal | None = None
 ) -> Guard:
-    """The guard of a model that is one of ``keys`` models and segments."""
+    """The guard of a model that is one of ``keys`` models and segments.
+
+    Where an operator has accepted a ``normal``, the null is that its mean scores hold.
+    """
     profiles, classes = baseline.profiles, len(baseline.classes)
+    tolerance, normal = baseline.tolerance_under(settings), normal or Normal.of(baseline.components)
+    clustering = np.minimum(baseline.envelope.design_effect[:, LEVEL, None], MOST_CLUSTERING)
+    accepted = np.isfinite(normal.rows)
+    null = np.clip(normal.level, 1e-7, 1 - 1e-7)
+    reference_r2 = r2_at(baseline.r2, null)
+    mean_errors = np.where(
+        accepted[:, None],
+        mean_error(reference_r2 * null * (1 - null), normal.rows[:, None]),
+        profiles.error * np.sqrt(clustering),
+    )
     least = max(1.3 * np.log1p(settings.min_change), 0.04)
     sizes = np.append(min(least / 2, 0.3), np.geomspace(least, max(2.4, 2 * least), SIZES - 1))
     gain = np.exp(np.append(sizes, -sizes)) - 1
@@ -55,11 +69,9 @@ def build_guard(
     budget = settings.false_alarms * (2 if baseline.segments else 1)
     width = guard_width(classes, keys)
 
-    reference_r2 = r2_at(baseline.r2, profiles.prior)
     watched = slice(1 if classes == 2 else 0, None)
     prior, error, softness, r2 = (
-        array[:, watched, None]
-        for array in (profiles.prior, profiles.error, profiles.softness, reference_r2)
+        array[:, watched, None] for array in (null, mean_errors, profiles.softness, reference_r2)
     )
     moved = prior * (1 + gain) / (1 + gain * prior)
     reach = np.abs(moved - prior) * r2
@@ -76,6 +88,7 @@ def build_guard(
     # Evidence that is looked at once a block overshoots the level (after Siegmund, 1985).
     stride = np.sqrt(2 * BLOCK * divergence)
     joint = JOINT_SHARE if classes > 2 else 0.0
+    blur = score_slack(profiles.softness, mean_errors, tolerance, 1.0) / reference_r2
     return Guard(
         base=base,
         slope=base * gain,
@@ -83,9 +96,7 @@ def build_guard(
         worth=(1 - joint) / needed,
         overshoot=1 + 0.58 * stride + 0.25 * stride**2,
         material=np.tile(np.arange(SIZES) >= (settings.min_change > 0), 2).astype(np.float64),
-        slack=score_slack(profiles.softness, profiles.error, tolerance, width),
-        blur=score_slack(profiles.softness, profiles.error, tolerance, 1.0) / reference_r2,
-        leeway=baseline.leeway,
-        joint_worth=joint * BLOCK / budget,
-        min_change=float(settings.min_change),
+        slack=score_slack(profiles.softness, mean_errors, tolerance, width),
+        least=np.maximum(settings.min_change * null * (1 - null), blur),
+        joint_worth=joint * BLOCK / budget * ~accepted,
     )

@@ -8,6 +8,8 @@ from priorwatch.arrays import Floats
 from priorwatch.engine.kernel import BLOCK
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.shift.alternatives import build_guard
+from priorwatch.engine.variation.envelope import MOST_CLUSTERING
+from priorwatch.engine.variation.scales import HALF_LIVES, LEVEL
 from priorwatch.settings.monitor import MonitorSettings
 
 MOST_ROWS = 1_000_000
@@ -31,11 +33,10 @@ class Detectable(NamedTuple):
 
 def detectability(baseline: Baseline, settings: MonitorSettings) -> list[Detectable]:
     """Predict, for each class that is tested, the smallest shifts that raise an alert."""
-    tolerance = baseline.tolerance_under(settings)
-    guard = build_guard(baseline, settings, tolerance, len(baseline.segment_index))
+    guard = build_guard(baseline, settings, len(baseline.segment_index))
     sample, names = baseline.sample, baseline.classes.names
     first = len(names) - guard.base.shape[1]
-    found = []
+    effect, found = min(baseline.envelope.design_effect[0, LEVEL], MOST_CLUSTERING), []
     for watched, index in enumerate(range(first, len(names))):
         prior, score = float(baseline.prior[index]), sample.calibrated[:, index]
         if baseline.too_weak or not len(score):
@@ -48,7 +49,14 @@ def detectability(baseline: Baseline, settings: MonitorSettings) -> list[Detecta
         # The reference's own error may hide part of a shift; a promise should hold in spite of it.
         hidden = np.abs(slope) * baseline.profiles.error[0, index] * 1.3
         evidence = _Evidence(
-            prior, inside, outside, hidden, np.prod(factors, axis=0), settings.min_change
+            prior,
+            inside / effect,
+            outside / effect,
+            hidden / np.sqrt(effect),
+            np.prod(factors, axis=0) / effect,
+            settings.min_change,
+            float(baseline.components.r2[0, index]),
+            baseline.envelope.limit[0, :, LEVEL],
         )
         double = evidence.rows(np.array([2.0]))[1][0]
         found.append(
@@ -72,6 +80,9 @@ class _Evidence(NamedTuple):
     hidden: Floats
     head_start: Floats
     min_change: float
+    r2: float
+    limits: Floats
+    """The distances of the level that normal variation allows, by scale."""
 
     def rows(self, factors: Floats, unlucky: bool = False) -> tuple[Floats, Floats]:
         """The priors whose odds are ``factors`` times the reference's, and the delay for each."""
@@ -80,7 +91,18 @@ class _Evidence(NamedTuple):
         gain = np.maximum(gain - unlucky * self.hidden, 1e-12)
         needed = np.maximum(np.log(np.minimum(gain, 1 / BLOCK) / self.head_start), 5)
         # Neighbouring alternatives and the noise of the sum save about two nats at the median.
-        return moved, ((needed - 2) / gain).min(axis=1) + BLOCK / 2
+        tested = ((needed - 2) / gain).min(axis=1) + BLOCK / 2
+        return moved, np.maximum(tested, self._rows_to_leave_normal(moved, unlucky))
+
+    def _rows_to_leave_normal(self, moved: Floats, unlucky: bool) -> Floats:
+        """A window closes half of what is left of its way to a new level in each half-life."""
+        level = self.prior + self.r2 * (moved - self.prior)
+        total = level + self.prior
+        distance = (level - self.prior) ** 2 * (1 / total + 1 / (2 - total))
+        way = np.sqrt(self.limits / distance[:, None]) * (1.2 if unlucky else 1)
+        rows = np.where(way < 1, -HALF_LIVES * np.log2(np.maximum(1 - way, 1e-9)), np.inf)
+        soonest: Floats = rows.min(axis=1)
+        return soonest
 
     def smallest(self, factors: Floats) -> tuple[float | None, int | None]:
         sure = self.rows(factors, unlucky=True)[1] <= MOST_ROWS

@@ -1,133 +1,195 @@
 """The learner's statistics for one model: blocks in; estimates, verdicts and aims out."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from priorwatch.arrays import Bools, Floats, Ints
-from priorwatch.engine.catalog import Catalog
-from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.rows.blocks import Blocks, Buffers
+from priorwatch.engine.rows.summary import Summary
+from priorwatch.engine.shift import first_rows
 from priorwatch.engine.shift.alternatives import build_guard
-from priorwatch.engine.shift.covariate_shift import CERTAIN, Rival, Rivalry
+from priorwatch.engine.shift.best_estimate import Shares, best_estimate
 from priorwatch.engine.shift.detector import Detector, Levels
-from priorwatch.engine.shift.lifecycle import QUIET, SHIFTED, Phases, Verdicts
-from priorwatch.engine.shift.mixture_fit import Expectation, Fit, Misfit
+from priorwatch.engine.shift.lifecycle import Lifecycle, Phase, Phases
 from priorwatch.engine.shift.online_em import Tracker
-from priorwatch.engine.shift.shrinkage import LEAST_TRUST, Aims, Shrinkage
-from priorwatch.stats.intervals import prior_interval, r2_at, reference_error
+from priorwatch.engine.shift.segments import Traffic
+from priorwatch.engine.shift.shrinkage import Factors, Signs, floors, is_label_shift, shrink
+from priorwatch.engine.shift.signals import signals
+from priorwatch.engine.shift.signs import Appraiser, Window
+from priorwatch.engine.variation.envelope import MOST_CLUSTERING
+from priorwatch.engine.variation.gauge import Gauge, GaugeState, Readings
+from priorwatch.engine.variation.rounding import FEWEST_DECIMALS, NOT_ROUNDED, Rounding
+from priorwatch.engine.variation.scales import FULL_ROWS, LEVEL, RECENT
+from priorwatch.engine.variation.ties import tie_limit
+from priorwatch.stats.correction import logit, two_columns
 
-_ROWS_PER_MISFIT_TRIAL = 4
-"""Overlapping misfit checks are each given the budget of this many rows."""
-_EVEN = 400.0
-"""The mean likelihood ratio at which half of a shift that has not alerted is applied."""
-_RIVAL_MISFIT = 0.01
-"""What a certain drift in the inputs counts as."""
+_REJECTS = 100.0
+"""The mean likelihood ratio from which a correction may begin. An alert takes far more."""
+_ROWS_PER_LOOK = 4
+"""Overlapping looks at the windows are each given the budget of this many rows."""
 
 
 class Findings(NamedTuple):
     """After each block."""
 
-    estimate: Floats
-    low: Floats
-    high: Floats
+    shares: Shares
+    signs: Signs
+    factors: Factors
     levels: Levels
-    verdicts: Verdicts
-    fit: Fit
-    aims: Aims
-    shifted: Bools
-    reliable: Bools
-    unclear: Bools
-    """The test has rejected, but the estimate cannot yet say which of many classes moved."""
-    contested: Bools
-    """A drift in the inputs is the likelier explanation."""
+    readings: Readings
+    phases: Phases
 
 
 class Stages(Struct):
     """The state of each stage."""
 
     buffers: Buffers
+    gauge: GaugeState
     tracker: Tracker
     detector: Detector
-    phases: Phases
-    misfit: Misfit
-    rival: Rival
-    actuator: Shrinkage
+    lifecycle: Lifecycle
+    traffic: Traffic
+    usual: Floats
+    """``(segments, K)``: the shares that alerts count as normal."""
+    first_rows: Floats
+    """``(cells, K)``: for a baseline made without rows, the scores of the stream's first ones."""
+    decimals: int
+    """The most that any raw score has had."""
 
 
 class Evidence:
     """Runs the stages in order. None of them depends on a policy."""
 
-    def __init__(
-        self, baseline: Baseline, catalog: Catalog, stored: Stages | None, row: int
-    ) -> None:
-        self._baseline = baseline
-        self._tolerance = baseline.tolerance_under(catalog.monitor)
-        self._guard = build_guard(baseline, catalog.monitor, self._tolerance, catalog.keys)
-        level = _ROWS_PER_MISFIT_TRIAL / catalog.monitor.false_alarms
-        self._expected = Expectation.of(baseline, min(level, 1e-3 / catalog.keys))
-        reference = baseline.profiles.prior
-        self._rivalry = Rivalry.of(baseline)
-        self._r2 = r2_at(baseline.r2, reference)
-        self.stages = stored or Stages(
-            Buffers.empty(len(reference), len(baseline.classes), row),
-            Tracker.at(reference),
-            Detector.at(reference, self._guard, row),
-            Phases.at(reference),
-            Misfit.at(baseline),
-            Rival.at(baseline),
-            Shrinkage.at(reference),
+    def __init__(self, model: Model, catalog: Catalog, stored: Stages | None, row: int) -> None:
+        self._model, self._catalog = model, catalog
+        # A baseline without rows is filled in from the stream, and other models may share it.
+        baseline = self._baseline = (
+            model.baseline if model.baseline.rows else replace(model.baseline)
         )
+        parts, settings, reference = baseline.components, catalog.monitor, baseline.profiles.prior
+        self.components = parts
+        gauge = stored.gauge if stored else GaugeState.at(parts)
+        self._guard = build_guard(baseline, settings, catalog.keys, gauge.normal)
+        level = min(_ROWS_PER_LOOK / settings.false_alarms, 1e-3 / catalog.keys)
+        ties = tie_limit(baseline.sample, baseline.envelope.ties)
+        self._gauge = Gauge(parts, baseline.envelope, gauge, ties, settings.min_change, level)
+        self._appraise = Appraiser(baseline, baseline.tolerance_under(settings))
+        self._floors = self._floors_of(reference) if baseline.rows else None
+        self._rounding = Rounding(baseline.sample, self._log_odds)
+        roundable = len(baseline.classes) == 2 and baseline.scale != "logit" and baseline.rows
+        self.stages = stored or Stages(
+            buffers=Buffers.empty(len(reference), len(baseline.classes), row),
+            gauge=gauge,
+            tracker=Tracker.at(reference),
+            detector=Detector.at(reference, self._guard, row),
+            lifecycle=Lifecycle.at(len(reference)),
+            traffic=Traffic.at(reference, row),
+            usual=reference.copy(),
+            first_rows=np.zeros(parts.cells.shape[1:] if not baseline.rows else (0, 0)),
+            decimals=FEWEST_DECIMALS if roundable else NOT_ROUNDED,
+        )
+
+    def cut(self, rows: Summary, flush: bool) -> Blocks:
+        """Take accepted rows, and return the blocks that they close; with ``flush``, all."""
+        baseline, stages = self._baseline, self.stages
+        if stages.decimals < NOT_ROUNDED:
+            scores, stages.decimals = self._rounding.restore(
+                rows.calibrated, stages.buffers.rows, stages.decimals
+            )
+            changed = scores[:, 1] != rows.calibrated[:, 1]
+            cells = np.where(changed, baseline.cells(scores), rows.cell)
+            rows = replace(rows, calibrated=scores, cell=cells)
+        return stages.buffers.add(rows, baseline.profiles.tilt, self._catalog.monitor.window, flush)
 
     def weigh(self, blocks: Blocks) -> Findings:
         """Learn from closed blocks."""
-        baseline, stages, guard = self._baseline, self.stages, self._guard
-        reference = baseline.profiles.prior
-        track = stages.tracker.follow(blocks, reference, baseline.r2)
-        estimate, variance = track.estimate, track.variance + track.lag
-        levels = stages.detector.test(blocks, estimate, reference, guard)
-        verdicts = stages.phases.judge(blocks, levels, estimate, reference, guard.min_change)
-        acting = (verdicts.phase != QUIET) & (not baseline.too_weak)
-        fit = stages.misfit.check(blocks, estimate, acting, reference, self._expected)
-        belief = np.where(verdicts.phase == SHIFTED, 1, levels.lenient / (levels.lenient + _EVEN))
-        contested = np.zeros(len(belief), bool)
-        if self._rivalry:
-            lead = stages.rival.follow(blocks, estimate, acting, self._rivalry)
-            believed = self._rivalry.belief(lead, estimate, reference[blocks.segment])
-            belief, contested = belief * believed, believed < 0.5
-            certain = (lead > CERTAIN) & (blocks.segment == 0)
-            fit.level[certain] = 2
-            fit.misfit[certain] = np.maximum(fit.misfit[certain], _RIVAL_MISFIT)
-        aims = stages.actuator.aim(blocks, track, acting, fit, belief, reference, self._r2, guard)
-        low, high = self.interval(estimate, variance, blocks.segment)
-        np.minimum(low, track.reach, out=low)
-        np.maximum(high, track.reach, out=high)
-        shifted = (verdicts.phase == SHIFTED) & acting
-        unclear = shifted & (len(baseline.classes) > 2)
-        if unclear.any():
-            own = reference[blocks.segment]
-            unclear &= ((low <= own) & (own <= high)).all(axis=1)
-        return Findings(
-            estimate,
-            low,
-            high,
-            levels,
-            verdicts,
-            fit,
-            aims,
-            shifted=shifted,
-            unclear=unclear,
-            contested=contested,
-            reliable=~aims.drifted
-            & ~(acting & (aims.trust < LEAST_TRUST))
-            & (not baseline.too_weak),
-        )
+        baseline, stages, segment = self._baseline, self.stages, blocks.segment
+        reference, ordered = baseline.profiles.prior, baseline.envelope.ordered[segment]
+        checked = self._checked(blocks)
+        readings = self._gauge.measure(blocks, checked)
+        seen, effect = readings.excursions, readings.limits.design_effect[:, LEVEL].copy()
+        track = stages.tracker.follow(blocks, effect, reference, baseline.r2)
+        np.minimum(effect, MOST_CLUSTERING, out=effect, where=ordered)
+        levels = stages.detector.test(blocks, effect, track.estimate, reference, self._guard)
 
-    def interval(self, estimate: Floats, variance: Floats, segments: Ints) -> tuple[Floats, Floats]:
-        """95% intervals of ``(n, K)`` estimates, from the tracker's and the reference's error."""
-        estimate = np.asfortranarray(estimate)
-        r2 = np.asfortranarray(r2_at(self._baseline.r2, estimate))
-        counts = self._baseline.profiles.counts.T.take(segments, axis=1).T
-        fixed = reference_error(estimate, r2, counts, self._tolerance)
-        return prior_interval(estimate, np.asfortranarray(variance) / r2 + fixed)
+        window = Window(
+            segment=segment,
+            estimate=track.estimate,
+            sampling=track.variance,
+            level=readings.level,
+            cells=seen.cells,
+            rows=seen.rows,
+            scale=seen.scale,
+            misfit=np.where(readings.stuck, np.inf, readings.misfit),
+            allowed=readings.limits.distance[:, 0],
+            rejected=(levels.lenient >= _REJECTS) | np.isfinite(stages.gauge.normal.rows)[segment],
+        )
+        signs = self._appraise(window)
+        factors = self._shrink(blocks, signs, checked)
+        recent = FULL_ROWS[RECENT] / effect
+        shares = best_estimate(signs, factors, readings.level, recent, baseline, readings.wandering)
+        behind = (track.reach != track.estimate) & ~readings.wandering[:, None]
+        np.maximum(shares.below, shares.estimate - track.reach, out=shares.below, where=behind)
+        np.maximum(shares.above, track.reach - shares.estimate, out=shares.above, where=behind)
+        np.minimum(shares.low, track.reach, out=shares.low, where=behind)
+        np.maximum(shares.high, track.reach, out=shares.high, where=behind)
+
+        signal = signals(
+            readings,
+            levels,
+            signs,
+            factors,
+            self._material(shares, signs, readings.wandering, segment),
+        )
+        delay = np.minimum((blocks.row - levels.onset_row) * (levels.strict >= 1), seen.rows)
+        phases = stages.lifecycle.follow(segment, readings.rows, signal, delay, seen.broke)
+        shares = shares.unbounded(phases.phase == Phase.BROKEN)
+        return Findings(shares, signs, factors, levels, readings, phases)
+
+    def accept(self, segments: list[int], estimates: Floats) -> None:
+        """Make the present, whose shares are ``estimates``, these segments' normal for alerts."""
+        stages, catalog = self.stages, self._catalog
+        for segment in segments:
+            self._gauge.accept(segment)
+            stages.detector.forget(segment)
+        stages.usual[segments], stages.lifecycle.phase[segments] = estimates, Phase.NORMAL
+        normal = stages.gauge.normal
+        self._guard = build_guard(self._baseline, catalog.monitor, catalog.keys, normal)
+
+    def _checked(self, blocks: Blocks) -> Bools:
+        """Which blocks have a reference to be compared with."""
+        if self._baseline.rows:
+            return np.ones(len(blocks.segment), bool)
+        checked = first_rows.gather(self.stages.first_rows, blocks)
+        if self._floors is None and checked.any():
+            prior = first_rows.adopt(self.stages.first_rows, self._baseline.components)
+            self._floors = self._floors_of(prior[None])
+        return checked
+
+    def _shrink(self, blocks: Blocks, signs: Signs, checked: Bools) -> Factors:
+        floor = 0.0 if self._floors is None else self._floors[blocks.segment] * checked[:, None]
+        factors = shrink(signs, floor)
+        if not self._baseline.segments:
+            return factors
+        reference = self._baseline.profiles.prior
+        borrowed, least = self.stages.traffic.lend(blocks, factors.prior, signs.variance, reference)
+        return shrink(signs._replace(variance=np.maximum(signs.variance, least)), floor, borrowed)
+
+    def _material(self, shares: Shares, signs: Signs, wandering: Bools, segment: Ints) -> Bools:
+        """Whether the odds of some class are far enough from the normal to be worth an alert."""
+        usual, least = self.stages.usual[segment], np.log1p(self._catalog.monitor.min_change)
+        clean = ~wandering & is_label_shift(signs) & (usual == signs.reference).all(axis=1)
+        now = np.where(clean[:, None], signs.estimate, shares.estimate)
+        material: Bools = (np.abs(logit(now) - logit(usual)) >= least).any(axis=1)
+        return material & (not self._baseline.too_weak)
+
+    def _floors_of(self, priors: Floats) -> Floats:
+        return np.array([floors(prior, self._model.costs_of(s)) for s, prior in enumerate(priors)])
+
+    def _log_odds(self, raw: Floats) -> Floats:
+        calibrated = self._baseline.calibration(two_columns(raw))
+        return np.log(calibrated[:, 1] + 1e-300) - np.log(calibrated[:, 0] + 1e-300)

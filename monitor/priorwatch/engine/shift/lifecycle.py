@@ -1,137 +1,136 @@
-"""One test, two levels: a lenient one starts correcting, and a strict one opens a shift.
+"""The life of a drift incident, as a table of transitions."""
 
-A shift stays open until its evidence has drained and the estimate has stayed near the reference.
-"""
-
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import BLOCK, kernel
-from priorwatch.engine.rows.blocks import Blocks, block_likelihood
-from priorwatch.engine.shift.detector import Levels
-
-QUIET, ACTING, SHIFTED = range(3)
-_ACT, _STOP = 30.0, 10.0
-"""The mean likelihood ratios at which acting starts and stops."""
-_VIOLENT = 3e5
-_RUN = 6
-"""A growth of the evidence in one block, and a run of like scores, that make a break suspect."""
-_SECOND_SHIFT = 12.0
-"""Nats by which the estimate must beat its mean since the last alert to count as a second shift."""
-_LONGEST_MEAN = 1e6
-_PHASE, _NEWS, _ROW, _WHOLE, _WAIT, _DELAY, _AGE, _AVERAGED, _MOVED, _CALM = range(10)
+from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.kernel import kernel
 
 
-class Verdicts(NamedTuple):
+class Phase(IntEnum):
+    """Where a model or segment stands."""
+
+    NORMAL = 0
+    SHIFTED = 1
+    DRIFTED = 2
+    BROKEN = 3
+
+
+class Signal(IntEnum):
+    """What one block says."""
+
+    CALM = 0
+    UNSURE = 1
+    """Evidence that is draining, or so sudden that it may yet prove to be a fault."""
+    SHIFT = 2
+    """The level is beyond the normal, and a new mixture of classes explains it."""
+    DRIFT = 3
+    """The level or the shape is, and none does."""
+    FAULT = 4
+    """The scores are nothing like the reference's."""
+
+
+_AS_LONG = -1
+"""As many rows as the incident took to notice, within the bounds below."""
+_LEAST_PATIENCE, _MOST_PATIENCE = 640.0, 2000.0
+
+TRANSITIONS: dict[tuple[Phase, Signal], tuple[Phase, int]] = {
+    (Phase.NORMAL, Signal.SHIFT): (Phase.SHIFTED, 0),
+    (Phase.NORMAL, Signal.DRIFT): (Phase.DRIFTED, 0),
+    (Phase.NORMAL, Signal.FAULT): (Phase.BROKEN, 0),
+    (Phase.SHIFTED, Signal.CALM): (Phase.NORMAL, _AS_LONG),
+    (Phase.SHIFTED, Signal.DRIFT): (Phase.DRIFTED, 128),
+    (Phase.SHIFTED, Signal.FAULT): (Phase.BROKEN, 0),
+    (Phase.DRIFTED, Signal.CALM): (Phase.NORMAL, _AS_LONG),
+    (Phase.DRIFTED, Signal.SHIFT): (Phase.SHIFTED, 2000),
+    (Phase.DRIFTED, Signal.FAULT): (Phase.BROKEN, 0),
+    (Phase.BROKEN, Signal.CALM): (Phase.NORMAL, _AS_LONG),
+    (Phase.BROKEN, Signal.SHIFT): (Phase.SHIFTED, 1000),
+    (Phase.BROKEN, Signal.DRIFT): (Phase.DRIFTED, 1000),
+}
+"""The next phase, and for how many rows the signal must have lasted. Other pairs change nothing."""
+
+_TABLE = np.array([[TRANSITIONS.get((p, s), (p, 0)) for s in Signal] for p in Phase], np.int64)
+_SETTLING = np.array([0, 320, 320, 1000])
+"""By phase, the rows after a break until it is told. Scores that mend take a while to look so."""
+_SAME_CHANGE = 4.0
+"""A break within this many of its half-lives of the last news is the change that was told."""
+
+
+class Phases(NamedTuple):
     """After each block."""
 
     phase: Ints
     news: Ints
-    """Counts up each time that an open shift takes a new value."""
+    """Counts up at each break that begins an incident, or comes during one."""
 
 
-class Phases(NamedTuple):
-    """Where each segment stands."""
+class Lifecycle(NamedTuple):
+    """One entry for each segment. Rows are the segment's own."""
 
-    latest: Floats
-    level: Floats
-    """``(segments, K)``: the last estimate, and its mean since the last alert."""
-    scalars: Floats
+    phase: Ints
+    signal: Ints
+    lasted: Floats
+    """Rows for which the signal has been the same."""
+    patience: Floats
+    news: Ints
+    since_news: Floats
+    since_break: Floats
+    pending: Bools
+    """Whether a break has yet to be told. It may prove to be the end of the incident."""
 
     @classmethod
-    def at(cls, reference: Floats) -> "Phases":
+    def at(cls, segments: int) -> "Lifecycle":
         """Before any row."""
-        return cls(reference.copy(), reference.copy(), np.zeros((len(reference), _CALM + 1)))
+        phase, signal, news = np.zeros((3, segments), np.int64)
+        lasted, since_news = np.zeros((2, segments))
+        patience, since_break = np.full(segments, _LEAST_PATIENCE), np.full(segments, np.inf)
+        return cls(
+            phase, signal, lasted, patience, news, since_news, since_break, np.zeros(segments, bool)
+        )
 
-    def judge(
-        self,
-        blocks: Blocks,
-        levels: Levels,
-        estimates: Floats,
-        reference: Floats,
-        min_change: float,
-    ) -> Verdicts:
-        """Move each segment between the phases."""
-        verdicts = Verdicts._make(np.empty((2, len(blocks.segment)), np.int64))
-        _judge(self, blocks, levels, estimates, reference, float(min_change), verdicts)
-        return verdicts
-
-
-@kernel
-def _waiting(own: Floats, blocks: Blocks, levels: Levels, b: int) -> bool:
-    """Whether to hold a verdict back for two blocks.
-
-    A suspect break is as often a fault upstream as a shift. The misfit test can tell them apart,
-    given a few more rows.
-    """
-    start, stop = blocks.starts[b], blocks.starts[b + 1]
-    suspect = levels.strict[b] >= 1 and stop - start >= _RUN
-    for r in range(stop - _RUN if suspect else stop, stop):
-        suspect &= blocks.cells[r] == blocks.cells[stop - 1]
-    suspect |= levels.whole[b] > _VIOLENT * max(own[_WHOLE], 1e-6)
-    own[_WHOLE] = levels.whole[b]
-    own[_WAIT] -= stop - start
-    if suspect and own[_PHASE] != SHIFTED and own[_WAIT] <= -BLOCK:
-        own[_WAIT] = 2 * BLOCK
-    return bool(own[_WAIT] > 0)
+    def follow(
+        self, segment: Ints, rows: Floats, signal: Ints, delay: Floats, broke: Floats
+    ) -> Phases:
+        """Take each block's signal, the rows since its onset, and the half-life of any break."""
+        out = Phases._make(np.empty((2, len(rows)), np.int64))
+        _follow(self, segment, rows, signal, delay, broke, out)
+        return out
 
 
 @kernel
-def _adoption(
-    own: Floats, estimate: Floats, level: Floats, span: float, min_change: float
-) -> float:
-    """How far an open shift's level moves toward the estimate: all the way at a second shift."""
-    own[_AVERAGED] += span
-    # The estimate is still settling just after an alert; that is not a second shift.
-    if own[_AGE] <= 3 * own[_DELAY] + 256:
-        own[_MOVED] = 0.0
-        return float(span / min(own[_AVERAGED], own[_DELAY] + span))
-    for k in range(len(level) if own[_MOVED] > _SECOND_SHIFT else 0):
-        scale = min(level[k] * (1 - level[k]), estimate[k] * (1 - estimate[k]))
-        if abs(estimate[k] - level[k]) > 1.5 * min_change * scale:
-            own[_NEWS] += 1
-            own[_AGE] = own[_AVERAGED] = own[_MOVED] = 0.0
-            return 1.0
-    return float(span / min(own[_AVERAGED], _LONGEST_MEAN))
+def _is_news(state: Lifecycle, s: int, half_life: float) -> bool:
+    """The windows may break some time after the test has told of the same change."""
+    awaited = state.since_break[s] > state.since_news[s] + state.patience[s]
+    return bool(state.since_news[s] > max(_SAME_CHANGE * half_life, awaited * _MOST_PATIENCE))
 
 
 @kernel
-def _judge(
-    state: Phases,
-    blocks: Blocks,
-    levels: Levels,
-    estimates: Floats,
-    reference: Floats,
-    min_change: float,
-    out: Verdicts,
+def _follow(
+    state: Lifecycle,
+    segment: Ints,
+    rows: Floats,
+    signal: Ints,
+    delay: Floats,
+    broke: Floats,
+    out: Phases,
 ) -> None:
-    latest, level, scalars = state
-    for b in range(len(blocks.segment)):
-        s, lenient, strict = blocks.segment[b], levels.lenient[b], levels.strict[b]
-        own, adopt = scalars[s], 0.0
-        span, own[_ROW] = blocks.row[b] - own[_ROW], blocks.row[b]
-        if _waiting(own, blocks, levels, b):
-            pass
-        elif own[_PHASE] != SHIFTED and strict >= 1:
-            own[_PHASE], own[_DELAY], adopt = SHIFTED, blocks.row[b] - levels.onset_row[b], 1.0
-            own[_AGE] = own[_AVERAGED] = own[_MOVED] = own[_CALM] = 0.0
-        elif own[_PHASE] != SHIFTED:
-            own[_PHASE] = ACTING if lenient >= (_STOP if own[_PHASE] == ACTING else _ACT) else QUIET
-        else:
-            own[_AGE] += span
-            lead = block_likelihood(blocks, b, latest[s], reference[s])
-            lead /= block_likelihood(blocks, b, level[s], reference[s])
-            own[_MOVED] = max(own[_MOVED] + np.log(lead), 0.0)
-            if strict >= 1:
-                own[_CALM] = 0.0
-                adopt = _adoption(own, estimates[b], level[s], span, min_change)
-            elif lenient < (_STOP / 3 if levels.away[b] else _ACT):
-                own[_CALM] += span / 4 if levels.away[b] else span
-                if own[_CALM] > max(256.0, min(own[_DELAY], 20_000.0)):
-                    own[_PHASE] = QUIET
-        for k in range(reference.shape[1]):
-            latest[s, k] = estimates[b, k]
-            level[s, k] += adopt * (estimates[b, k] - level[s, k])
-        out.phase[b], out.news[b] = own[_PHASE], own[_NEWS]
+    for b in range(len(rows)):
+        s = segment[b]
+        state.lasted[s] = rows[b] + (state.lasted[s] if signal[b] == state.signal[s] else 0.0)
+        state.signal[s], phase = signal[b], state.phase[s]
+        state.since_news[s] += rows[b]
+        following, wait = _TABLE[phase, signal[b], 0], _TABLE[phase, signal[b], 1]
+        if following != phase and state.lasted[s] > (state.patience[s] if wait < 0 else wait):
+            state.news[s] += broke[b] > 0 or state.since_break[s] < _MOST_PATIENCE
+            state.phase[s], state.since_news[s], state.pending[s] = following, 0.0, False
+            state.patience[s] = min(max(delay[b], _LEAST_PATIENCE), _MOST_PATIENCE)
+        elif phase and broke[b] and _is_news(state, s, broke[b]):
+            state.since_news[s], state.pending[s] = 0.0, True
+        elif state.since_news[s] >= _SETTLING[phase] and signal[b] >= Signal.SHIFT:
+            state.news[s] += state.pending[s]
+            state.pending[s] = False
+        state.since_break[s] = 0.0 if broke[b] else state.since_break[s] + rows[b]
+        out.phase[b], out.news[b] = state.phase[s], state.news[s]

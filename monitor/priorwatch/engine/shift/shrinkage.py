@@ -1,155 +1,155 @@
-"""How far to correct: not at all until the test rejects, and less the worse the mixture fits."""
+"""How far to correct: the one rule, for a stream and for a whole file.
+
+EM's estimate is right under label shift, and harmful under drift that only resembles it. The shift
+that is applied, in log odds, is the estimated one times three factors between 0 and 1:
+
+``significance``
+    Is the move more than noise? 0 until the guarded test rejects, and then a garrote (Breiman,
+    1995) on each class: ``1 - (2 / z**2)**2``.
+``fit``
+    Do the scores fit a new mixture? ``1 / (1 + (50 * misfit / explained)**2)``, where ``explained``
+    is the divergence that the move accounts for.
+``belief``
+    Is a new mixture likelier than a drift in the inputs? Its posterior probability.
+
+What remains is bounded, so that being wrong costs little. Moving a threshold by ``d`` logits when
+the scores were right adds about ``0.2 * d**2`` to the relative cost, whatever the model.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from priorwatch.arrays import Bools, Floats
-from priorwatch.engine.kernel import kernel
-from priorwatch.engine.rows.blocks import Blocks, block_likelihood
-from priorwatch.engine.shift.alternatives import Guard
-from priorwatch.engine.shift.mixture_fit import CLEAR_ROWS, Fit
-from priorwatch.engine.shift.online_em import Track
+from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.costs import CostMatrix
+from priorwatch.stats.correction import logit, normalise, row_totals
 
+_THRESHOLD = 2.0
 _MISFIT_WEIGHT = 50.0
-_CAUTION = 3.0
-"""With many classes most have not moved, so each move is discounted by this many variances."""
-LEAST_TRUST = 0.7
-"""Below this share of the estimated shift, a certain misfit is other drift."""
-_LEAST_MISFIT = 0.002
-_DRIFTED, _CLEAR, _DOUBTED, _DISSENT = range(4)
+_EVEN_R2, _NATS = 0.43, 12.0
+"""Before any evidence, the explanations are even at this R2, and a stronger model is believed more:
+the weaker it is, the more drifts look like a new prior."""
+_USUAL_SHIFT = 1.5
+"""Logits beyond which a change of prior grows less likely, as a normal tail does."""
+_RISK, _HARM = 0.005, 0.2
+"""The share of the cost that being wrong may be expected to add, and that per squared logit."""
+LEAST_ODDS = 1 / 3
+"""What is left, at least, of the odds of a class that is costly to miss."""
+_COSTLY = 1.5
+_LEAST_FIT, _CERTAIN_LEAD = 0.7, 8.0
+"""Below this fit, or above these nats for a drift in the inputs, a move is not label shift."""
+
+FACTORS = ("significance", "fit", "belief", "share")
+"""What a status says of the rule. ``share`` is that of the estimated shift which is applied."""
 
 
-class Aims(NamedTuple):
-    """After each block."""
+class Signs(NamedTuple):
+    """All that the rule goes by. Each is ``(n, K)``, but the last three are ``(n,)``."""
 
+    estimate: Floats
+    reference: Floats
+    variance: Floats
+    """The estimate's under label shift, over ``p (1 - p)``: from live rows and the reference."""
+    wander: Floats
+    """More of the same, from normal wander that is no change of prior."""
+    r2: Floats
+    skill: Floats
+    """R2 at a prior of one half."""
+    rejected: Bools
+    """Whether the guarded test has rejected the reference's prior."""
+    misfit: Floats
+    lead: Floats
+    """Nats for a drift in the inputs."""
+
+
+class Factors(NamedTuple):
+    """The rule's verdict on each class, as ``(n, K)``."""
+
+    significance: Floats
+    fit: Floats
+    belief: Floats
     prior: Floats
-    trust: Floats
-    """The share of the estimated shift, in logits, that the misfit leaves standing."""
-    drifted: Bools
+    """The prior to apply."""
 
 
-class Shrinkage(NamedTuple):
-    """What each segment last aimed for."""
-
-    prior: Floats
-    scalars: Floats
-    mixed: Floats
-    """``(K,)``: the prior that the segments' recent shares of the traffic alone would give."""
-
-    @classmethod
-    def at(cls, reference: Floats) -> "Shrinkage":
-        """Before any row."""
-        return cls(reference.copy(), np.zeros((len(reference), _DISSENT + 1)), reference[0].copy())
-
-    def aim(
-        self,
-        blocks: Blocks,
-        track: Track,
-        acting: Bools,
-        fit: Fit,
-        belief: Floats,
-        reference: Floats,
-        r2: Floats,
-        guard: Guard,
-    ) -> Aims:
-        """The prior to apply after each block. ``r2`` is ``(segments, K)``."""
-        size = len(blocks.segment)
-        aims = Aims(np.empty_like(track.estimate), np.empty(size), np.empty(size, bool))
-        _aim(self, blocks, track, acting, fit, belief, reference, r2, guard, aims)
-        return aims
+def significance(estimate: Floats, centre: Floats, variance: Floats) -> Floats:
+    """The share of an estimate's distance from ``centre`` that noise does not explain."""
+    middle = (estimate + centre) / 2
+    noise = _THRESHOLD * variance * middle * (1 - middle)
+    share: Floats = np.maximum(1 - (noise / ((estimate - centre) ** 2 + 1e-150)) ** 2, 0)
+    return share
 
 
-@kernel
-def trust_in(estimate: Floats, reference: Floats, r2: Floats, misfit: float) -> float:
-    """Weigh the divergence that the prior's move explains against the divergence left over."""
-    explained = 1e-12
-    for k in range(len(estimate)):
-        explained += r2[k] * (estimate[k] - reference[k]) ** 2 / (estimate[k] + reference[k])
-    return explained / (explained + _MISFIT_WEIGHT * misfit)
+def mixture_fit(signs: Signs) -> Floats:
+    """``(n, 1)``: the divergence that the move explains, against what is left over."""
+    estimate, reference = signs.estimate, signs.reference
+    explained = row_totals(signs.r2 * (estimate - reference) ** 2 / (estimate + reference)) + 1e-12
+    fit: Floats = 1 / (1 + (_MISFIT_WEIGHT * signs.misfit / explained)[:, None] ** 2)
+    return fit
 
 
-@kernel
-def _discounted(estimate: float, reference: float, noise: float) -> float:
-    """The non-negative garrote. A fall is shrunk on the log scale, so a tiny share stays tiny."""
-    if estimate > reference:
-        return max(estimate - noise / (estimate - reference), reference)
-    return float(
-        min(estimate * np.exp(noise / (reference**2 * np.log(reference / estimate))), reference)
+def belief(signs: Signs) -> Floats:
+    """The probability of label shift. A weak model reads a modest drift as a vast new prior."""
+    size = np.abs(logit(signs.estimate) - logit(signs.reference))
+    surprise = (1 - signs.skill) * np.maximum(np.minimum(size, 5) - _USUAL_SHIFT, 0) ** 2 / 2
+    against = (
+        signs.lead[:, None] + surprise - _NATS * (signs.skill - _EVEN_R2) / (1.001 - signs.skill)
+    )
+    chance: Floats = 1 / (1 + np.exp(np.minimum(against, 50)))
+    return chance
+
+
+def shrink(signs: Signs, floor: Floats | float, borrowed: Floats | None = None) -> Factors:
+    """The prior to apply, never below ``floor``.
+
+    A segment is shrunk toward ``borrowed``, its model's correction, instead of toward none.
+
+    >>> shares = np.array([[[0.94, 0.06]], [[0.98, 0.02]]])
+    >>> skill, yes, lead = np.array(0.7), np.array([True]), np.array([-9.0])
+    >>> signs = Signs(*shares, 1e-4, 0, 0.5, skill, rejected=yes, misfit=0, lead=lead)
+    >>> shrink(signs, 0.0).prior.round(3)
+    array([[0.94, 0.06]])
+    >>> shrink(signs._replace(misfit=0.05), 0.0).prior.round(3)
+    array([[0.98, 0.02]])
+    """
+    reference = signs.reference
+    centre = reference if borrowed is None else borrowed
+    sure = significance(signs.estimate, centre, signs.variance + signs.wander)
+    sure *= signs.rejected[:, None] | (centre != reference)
+    fit, believed = mixture_fit(signs), belief(signs)
+    shift = np.log(signs.estimate / reference)
+    odds = np.abs(logit(signs.estimate) - logit(reference)) + 1e-12
+    bound = np.sqrt(_RISK / _HARM / (1 - fit * believed + 1e-12)) / odds
+    own = np.minimum(fit * believed, bound) * shift
+    applied = sure * own + (1 - sure) * fit * np.log(centre / reference)
+    prior = normalise(np.maximum(normalise(reference * np.exp(applied)), floor))
+    moved = np.abs(applied).max(axis=1, keepdims=True) > 0.02
+    return Factors(
+        sure, np.broadcast_to(fit, sure.shape), believed, np.where(moved, prior, reference)
     )
 
 
-@kernel
-def _aim(
-    state: Shrinkage,
-    blocks: Blocks,
-    track: Track,
-    acting: Bools,
-    fit: Fit,
-    belief: Floats,
-    reference: Floats,
-    r2: Floats,
-    guard: Guard,
-    out: Aims,
-) -> None:
-    aimed, scalars, mixed = state
-    estimates, variances = track.estimate, track.variance
-    misfits, levels = fit
-    priors, trusts, drifted = out
-    starts, segments, blur = blocks.starts, blocks.segment, guard.blur
-    classes = reference.shape[1]
-    caution = _CAUTION if classes > 2 else 0.0
-    for b in range(len(segments)):
-        s, trust = segments[b], 1.0
-        if misfits[b] > 1e-9:
-            trust = trust_in(estimates[b], reference[s], r2[s], misfits[b])
-        rows = starts[b + 1] - starts[b]
-        scalars[s, _CLEAR] = 0.0 if levels[b] else scalars[s, _CLEAR] + rows
-        # A doubt that keeps a shift uncorrected for this long must be told, certain or not.
-        doubted = acting[b] and trust < LEAST_TRUST
-        scalars[s, _DOUBTED] = scalars[s, _DOUBTED] + rows if doubted else 0.0
-        certain = levels[b] == 2 and trust < LEAST_TRUST and misfits[b] > _LEAST_MISFIT
-        if certain or (doubted and (levels[b] == 2 or scalars[s, _DOUBTED] > 2 * CLEAR_ROWS)):
-            scalars[s, _DRIFTED] = 1.0
-        if scalars[s, _CLEAR] > CLEAR_ROWS:
-            scalars[s, _DRIFTED] = 0.0
+def is_label_shift(signs: Signs) -> Bools:
+    """Whether a new prior is a fair name for what has happened."""
+    fair: Bools = (mixture_fit(signs)[:, 0] >= _LEAST_FIT) & (signs.lead < _CERTAIN_LEAD)
+    return fair
 
-        moved, share = False, belief[b] * (trust**2 if scalars[s, _DRIFTED] else trust)
-        for k in range(classes):
-            priors[b, k] = reference[s, k]
-            shift = estimates[b, k] - reference[s, k]
-            # A move that calibration error or noise could fake is dropped; a large one is kept.
-            middle = reference[s, k] + shift / 2
-            noise = caution * variances[b, k] * middle * (1 - middle) / r2[s, k]
-            if acting[b] and shift**2 > noise + blur[s, k] ** 2:
-                calmed = estimates[b, k] - noise / shift
-                priors[b, k] = _discounted(calmed, reference[s, k], blur[s, k] ** 2)
-                if guard.leeway[k] < 1:
-                    priors[b, k] *= (reference[s, k] / priors[b, k]) ** (1 - guard.leeway[k])
-                moved = True
-        for k in range(classes if s else 0):
-            mixed[k] += rows / max(1000, 64 * len(reference)) * (reference[s, k] - mixed[k])
-        if s and not moved:
-            # A segment borrows its model's shift for as long as its own rows do not object.
-            total = 0.0
-            for k in range(classes):
-                moved |= aimed[0, k] != reference[0, k]
-                priors[b, k] *= aimed[0, k] / mixed[k]
-                total += priors[b, k]
-            likelihood = (
-                block_likelihood(blocks, b, priors[b], reference[s]) / total**rows if moved else 1.0
-            )
-            dissent = min(max(scalars[s, _DISSENT] - np.log(likelihood), -4.0), 10.0)
-            scalars[s, _DISSENT] = dissent if moved else 0.0
-            share = 1 / (1 + np.exp(dissent - 3))
-            if scalars[s, _DRIFTED]:
-                share *= trust**2
-        total = 0.0
-        for k in range(classes if moved else 0):
-            if share < 1:
-                priors[b, k] = reference[s, k] * (priors[b, k] / reference[s, k]) ** share
-            total += priors[b, k]
-        for k in range(classes):
-            priors[b, k] = priors[b, k] / total if moved and share > 0.02 else reference[s, k]
-            aimed[s, k] = priors[b, k]
-        trusts[b], drifted[b] = trust, scalars[s, _DRIFTED] > 0
+
+def leading(signs: Signs, factors: Factors, chosen: Ints) -> Floats:
+    """``(len(chosen), 4)``: the ``FACTORS`` of the class that moved most."""
+    estimate, reference = signs.estimate[chosen], signs.reference[chosen]
+    at = chosen, ((estimate - reference) ** 2 / (estimate + reference)).argmax(axis=1)
+    applied, whole = (
+        logit(p[at]) - logit(signs.reference[at]) for p in (factors.prior, signs.estimate)
+    )
+    share = np.clip(applied * whole / (whole**2 + 1e-300), 0, 1)
+    return np.column_stack([factors.significance[at], factors.fit[at], factors.belief[at], share])
+
+
+def floors(reference: Floats, costs: CostMatrix) -> Floats:
+    """The least prior of each class. Scores alone cannot tell that a class has become rarer from
+    its having learnt to hide, so one whose mistakes are dearer than most keeps a floor."""
+    stakes = np.ptp(costs.typical, axis=0)
+    costly = stakes > _COSTLY * np.quantile(stakes, 0.5, method="lower")
+    least: Floats = costly * LEAST_ODDS * reference / (1 - reference + LEAST_ODDS * reference)
+    return least

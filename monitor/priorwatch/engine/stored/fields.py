@@ -36,7 +36,7 @@ class StoredArray(msgspec.Struct):
 
     dtype: str
     shape: list[int]
-    data: bytes | list[float]
+    data: bytes | list[float | bool]
 
 
 @cache

@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from priorwatch.engine.stored.fields import to_array
 from priorwatch.errors import InputError
 
 Plain = dict[str, Any]
@@ -45,16 +47,37 @@ def _labelled_1(old: Plain) -> Plain:
     return old
 
 
+def _columns(stored: Any, names: str, axis: int = -1) -> Plain:
+    """Name what version 1 kept side by side in one array."""
+    return _named([part.copy() for part in np.moveaxis(to_array(stored), axis, 0)], names)
+
+
 def _stages_1(old: Plain) -> Plain:
+    """The windows start afresh, so an open incident waits for them before it may end."""
+    evidence, joint, joint_prior, last = old["detector"]
+    detector = _columns(evidence, "evidence onset_row onset_clock", axis=2)
+    detector |= _columns(joint, "joint joint_onset_row joint_onset_clock joint_peak")
+    detector |= _columns(last, "last_row last_clock") | {"joint_prior": joint_prior}
+    phases = _columns(old["phases"][2], "phase news" + " _" * 8)
+    aims, flags, mixed = old["actuator"]
+    drifted, learnt = to_array(flags)[:, 0] > 0, to_array(old["misfit"][6])
     return {
         "buffers": _named(old["buffers"], "scores cells filled opened counters"),
-        "tracker": _named(old["tracker"], "priors doubt weights decided tallies unsettled recent"),
-        "detector": _named(old["detector"], "evidence joint joint_prior last"),
-        "phases": _named(old["phases"], "latest level scalars"),
-        "misfit": _named(old["misfit"], "observed fitted sizes shares mixture scalars learnt"),
-        "rival": _named(old["rival"], "counts scalars"),
-        "actuator": _named(old["actuator"], "prior scalars mixed"),
-    }
+        "tracker": _named(
+            old["tracker"], "priors variance weights decided tallies jump_variance recent"
+        ),
+        "detector": detector,
+        "lifecycle": {
+            "phase": np.where(drifted, 2, phases["phase"] == 2),
+            "news": phases["news"].astype(np.int64),
+            "patience": np.full(len(drifted), 2000.0),
+        },
+        "traffic": {"mixed": mixed, "aim": to_array(aims)[0]},
+    } | ({"first_rows": learnt} if learnt.size else {})
+
+
+def _episodes_1(old: dict[int, Plain]) -> dict[int, Plain]:
+    return {key: _renamed(episode, swinging="_", swings="_") for key, episode in old.items()}
 
 
 def _label_state_1(old: Plain) -> Plain:
@@ -84,9 +107,9 @@ def _snapshot_1(old: Plain) -> Plain:
         "incidents": _same,
         "ledger": _policies_1,
         "stages": _stages_1,
-        "schedule": lambda values: _named(values, "prior power regret counters"),
-        "latest": _same,
-        "episodes": _same,
+        "schedule": lambda values: _named(values, "prior power regret _"),
+        "latest": lambda latest: _renamed(latest, shifted="_"),
+        "episodes": _episodes_1,
         "labels": _label_state_1,
         "recent": _summary_1,
     }

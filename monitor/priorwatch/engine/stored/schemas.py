@@ -24,13 +24,16 @@ DTYPES = {
 RECORDS = {
     # A baseline.
     "Baseline": """classes scale calibration tolerance rows segments profiles cells r2:float[K,g]
-        too_weak sample quality warnings fingerprint standard""",
+        too_weak sample quality warnings fingerprint standard variation""",
     "Standard": "centre unit",
     "Classes": "names values per_class",
     "Calibration": "link slopes:float[f] bias:float[K]",
     "Link": "method floor knots:float[2,n]",
     "Profiles": """prior:share[S,K] error:float[S,K] softness:float[S,K] counts:float[S,K]
         cells:share[S,C,K] tilt:float[S,K]""",
+    "Envelope": """ordered:bool[S] design_effect:float[S,2]{1:} limit:float[S,5,2]{0:}
+        wander:float[S,5,2]{0:} ties:share[S] rhythm:float[h,K]{0:} response
+        calibration_wander{0:}""",
     "Cells": "edges:float[g,e]",
     "Sample": "calibrated:share[n,K] labels:int[n]{0:K} weights:float[n] fields:float[n]",
     # Rows on their way to the learner.
@@ -47,23 +50,34 @@ RECORDS = {
     "PolicyLedger": "current history frozen{0:S} next_version caution terms",
     "Draft": "segment{0:S} rule version row ts reason",
     "Rule": "prior:share[K] power caution",
-    "Schedule": "prior:share[S,K] power:float[S] regret:float[S] counters:int[S,4]",
-    "Latest": """shares:float[3,S,K] rows:int[S] statistic:float[S] misfit:float[S] shifted:bool[S]
-        reliable:bool[S] expected""",
-    "Episode": "news absorbed_until patience swinging swings",
-    "Swing": "leader{0:K} rising start end peak usual_peak usual_end period",
+    "Schedule": """prior:share[S,K] power:float[S] regret:float[S] unreviewed:int[S] code:int[S]
+        unseen:int[S]""",
+    "Latest": """shares:float[3,S,K] rows:int[S] statistic:float[S] misfit:float[S] reliable:bool[S]
+        factors:float[S,4] expected""",
+    "Episode": "news absorbed_until patience",
     # Its stages.
-    "Stages": "buffers tracker detector phases misfit rival actuator",
+    "Stages": """buffers gauge tracker detector lifecycle traffic usual:share[S,K]
+        first_rows:float[c,k]{0:} decimals{2:6}""",
     "Buffers": """scores:share[S,32,K] cells:byte[S,32]{0:C} filled:int[S]{0:32} opened:int[S]
         counters:int[10]""",
-    "Tracker": """priors:share[S,K,8] doubt:float[S,8] weights:share[S,8] decided:float[S,K]
-        tallies:float[S,K,3,2] unsettled:float[S,K] recent:float[S,K,3]""",
-    "Detector": "evidence:float[S,w,3,16] joint:float[S,4] joint_prior:share[S,K] last:float[S,2]",
-    "Phases": "latest:share[S,K] level:share[S,K] scalars:float[S,10]",
-    "Misfit": """observed:float[S,3,C] fitted:float[S,3,C] sizes:float[S,3,2] shares:float[S,3,K]
-        mixture:float[S,3,g] scalars:float[S,6] learnt:float[c,K]""",
-    "Rival": "counts:float[2,C] scalars:float[3]",
-    "Shrinkage": "prior:share[S,K] scalars:float[S,4] mixed:share[K]",
+    "GaugeState": "variogram windows normal ties",
+    "Variogram": """rows:float[S,5,2] sums:float[S,5,2,f] squares:float[S,5,2,f] pairs:float[S,5]
+        between:float[S,5,2] within:float[S,5,2] excess:float[S,5,2,24]
+        surprise:float[S,5,2,24] design_effect:float[S,2]{1:} wander:float[S,5,2]{0:}""",
+    "Windows": """weight:float[S,5] squared_weight:float[S,5] means:float[S,5,f] waited:float[S,5]
+        mixture:float[S,5,g] residual:float[S,5,C] distance:float[S,5,2] standing:int[S,5,2]
+        misfit:float[S,5] clearness:float[S,5]""",
+    "Normal": "level:float[S,K] cells:float[S,C] residual:float[S,C] rows:float[S]",
+    "Ties": """scores:float[S,64] place:int[S]{0:64} share:float[S] latest:float[S]
+        accepted:float[S]""",
+    "Tracker": """priors:share[S,K,8] variance:float[S,8] weights:share[S,8] decided:float[S,K]
+        tallies:float[S,K,3,2] jump_variance:float[S,K] recent:float[S,K,3]""",
+    "Detector": """evidence:float[S,w,16] onset_row:float[S,w,16] onset_clock:float[S,w,16]
+        joint:float[S] joint_onset_row:float[S] joint_onset_clock:float[S] joint_peak:float[S]
+        joint_prior:share[S,K] last_row:float[S] last_clock:float[S] last_whole:float[S]""",
+    "Lifecycle": """phase:int[S]{0:4} signal:int[S]{0:5} lasted:float[S] patience:float[S]
+        news:int[S] since_news:float[S] since_break:float[S] pending:bool[S]""",
+    "Traffic": "mixed:share[K] last_row:float[S] aim:share[K] variance:float[K]",
     # Its labels.
     "LabelState": "helm losses waiting",
     "Helm": "recalibration past audit counters:int[4]{0:}",
@@ -84,6 +98,7 @@ RECORDS = {
 }
 
 RULES: dict[str, Callable[[Any, dict[str, int]], bool]] = {
+    "Envelope": lambda _, size: size["h"] in (0, 24, 168),
     "Baseline": lambda baseline, size: (
         len(baseline.cells) <= 256
         and len(baseline.cells.edges) == (1 if size["K"] == 2 else min(size["K"], 10))

@@ -23,6 +23,7 @@ from priorwatch.report import trace
 from priorwatch.runtime.loading import cost_fields, load_catalog, mismatches, own_baselines
 from priorwatch.runtime.offline import results
 from priorwatch.runtime.offline.backtest import Backtest
+from priorwatch.runtime.offline.periods import Periods
 from priorwatch.runtime.outputs import TimelineTable, encode_lines
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import Chunk, read_logs
@@ -31,7 +32,14 @@ from priorwatch.runtime.reading.span import stream_span
 from priorwatch_connectors.files.sources import copy_pipes
 from priorwatch_connectors.files.tables import TableWriter
 
-FILES = (*results.FILES, "timeline.parquet", "policies.jsonl", "alerts.jsonl", "report.html")
+FILES = (
+    *results.FILES,
+    "timeline.parquet",
+    "periods.parquet",
+    "policies.jsonl",
+    "alerts.jsonl",
+    "report.html",
+)
 MAX_INCIDENTS = 1000
 """How many of the latest incidents the summary lists. ``alerts.jsonl`` has them all."""
 MOST_NAMES = 100_000
@@ -142,24 +150,33 @@ def replay(
     with (
         results.open_results(catalog, folder) as rows,
         TableWriter(folder / "timeline.parquet") as timeline,
+        TableWriter(folder / "periods.parquet") as periods_file,
         (folder / "policies.jsonl").open("wb") as policies,
         (folder / "alerts.jsonl").open("wb") as alerts,
     ):
-        blocks = TimelineTable(timeline)
+        blocks, lines = TimelineTable(timeline), TimelineTable(periods_file)
+        periods = Periods(catalog, config.period, lambda found: lines.add([found]))
         journal, order = _Journal(blocks, policies, alerts), _Order()
         for chunk in chunks:
             order.add(chunk.events.ts)
             output = engine.feed(chunk.events)
             rows.add(chunk, output.parts, output.rejects)
+            periods.add(output.parts, output.update.timelines)
             journal.add(output.update)
             send(output.update.alerts)
         journal.add(last := engine.finish())
         send(last.alerts)
+        periods.add([], last.timelines)
+        accounts = periods.finish()
         blocks.flush()
+        lines.flush()
         if not journal.traces:
-            timeline.write({"model": pa.nulls(0, pa.string()), "row": pa.array(np.arange(0))})
+            for writer, column in ((timeline, "row"), (periods_file, "first_row")):
+                writer.write({"model": pa.nulls(0, pa.string()), column: pa.array(np.arange(0))})
     statuses = engine.learner.status()
     summary = rows.summary(_records(statuses, journal.first))
+    for name, record in summary["models"].items():
+        record["whole_log"] = accounts.get(name)
     summary["warnings"] += order.warnings() + mismatches(config, catalog)
     if catalog.expects_labels and not any(status.labels.get("labelled") for status in statuses):
         summary["warnings"].append(
