@@ -1,5 +1,9 @@
 """What the drift benchmarks share: real sets, losses, plain online EM and the table's rows."""
 
+import subprocess
+import sys
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +11,10 @@ import pyarrow.parquet as pq
 
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.reference.fitting import fit_baselines
-from priorwatch.engine.rows.events import Coded, Events
+from priorwatch.engine.rows.blocks import Buffers
+from priorwatch.engine.rows.events import NO_TIME, Coded, Events
+from priorwatch.engine.rows.summary import Summary
+from priorwatch.engine.shift.online_em import Tracker
 from priorwatch.stats import correct_posterior
 
 BINARY_STREAMS = (
@@ -17,8 +24,13 @@ BINARY_STREAMS = (
     "noaa_rain",
     "elec2",
     "bank_marketing",
+    "covid_tests",
+    "hotel_cancellations",
+    "kdd_intrusions",
+    "beijing_smog",
+    "food_inspections",
 )
-STREAMS = (*BINARY_STREAMS, "reuters_topics")
+STREAMS = (*BINARY_STREAMS, "reuters_topics", "shelter_outcomes", "bug_routing")
 
 
 def read(data: Path, name: str, part: str) -> Events:
@@ -33,6 +45,20 @@ def read(data: Path, name: str, part: str) -> Events:
     names = [column[2:] for column in table.column_names if column.startswith("p_")]
     scores = np.array([table[f"p_{name}"].to_numpy() for name in names], float).T
     return Events(class_scores=scores, class_names=names, label=label, ts=ts)
+
+
+def real_sets(options):
+    """The time-ordered sets, then the 40 other streams: a title, and each one's logs by name."""
+    if not options.others.exists():
+        options.others.mkdir(parents=True)
+        script = Path(__file__).with_name("unseen_streams.py")
+        subprocess.run([options.peers or sys.executable, script, options.others], check=True)
+    others = sorted(path.name for path in options.others.iterdir())
+    for title, data, names in (
+        ("Real sets", options.data, STREAMS),
+        ("Others", options.others, others),
+    ):
+        yield title, {n: (read(data, n, "reference"), read(data, n, "stream")) for n in names}
 
 
 def fit(reference):
@@ -62,12 +88,26 @@ def estimates_by_row(result, baseline):
     return np.vstack([baseline.prior, estimates])[before]
 
 
+def plain_em(result, baseline):
+    """For each row, online EM's own estimate before it, with no guard of any kind."""
+    rows, reference = result.calibrated, baseline.profiles.prior
+    summary = replace(Summary.blank("", np.full(len(rows), NO_TIME)), calibrated=rows)
+    blocks = Buffers.empty(*reference.shape, 0).add(summary, baseline.profiles.tilt, timedelta(1))
+    track = Tracker.at(reference).follow(blocks, np.ones(len(blocks.row)), reference, baseline.r2)
+    before = np.searchsorted(blocks.row, np.arange(len(rows)), "right")
+    return np.vstack([baseline.prior, track.estimate])[before]
+
+
 def corrected_by(result, baseline, priors):
     return correct_posterior(result.calibrated, baseline.prior, priors)
 
 
 def geometric_mean(values):
     return float(np.exp(np.mean(np.log(values))))
+
+
+def row(what, figure):
+    print(f"| {what} | {figure} |", flush=True)
 
 
 def verdict(what, figure, target, met):

@@ -3,11 +3,11 @@
 from itertools import product
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.drift.common import fit
+from benchmarks.drift.common import fit, row
 from benchmarks.drift.real import grade
 from tests.support.streams import events
 
@@ -41,3 +41,22 @@ def moved_inputs(options):
                 f"  {name}, {who}: cost {costs.mean():.3f} on average and {costs.max():.2f} at "
                 f"worst; {(costs > 1.02).sum()} of {len(costs)} over 1.02"
             )
+
+
+def many_classes(options):
+    """A softmax regression that stays right while all its inputs move."""
+    rng = np.random.default_rng(options.seed)
+    for classes, strength in product((4, 10, 94), (0.6, 1.2, 2, 3)):
+        weights = strength * rng.normal(size=(8, classes)) / np.sqrt(8)
+
+        def draw(rows, mean=0, weights=weights):
+            scores = softmax(rng.normal(mean, 1, (rows, 8)) @ weights, axis=1)
+            return events(
+                scores, (scores.cumsum(axis=1)[:, :-1] < rng.random((rows, 1))).sum(axis=1)
+            )
+
+        baseline = fit(draw(10_000))
+        ratios = [grade(baseline, draw(15_000, move), late=False)[0] for move in (0.1, 0.2, 0.4)]
+        cost, loss = np.max(ratios, axis=0)
+        what = f"{classes} classes, R2 {baseline.quality['r2']:.2f}, moved inputs"
+        row(f"{what}: worst cost; log loss", f"{cost:.3f}; {loss:.3f}")

@@ -1,12 +1,7 @@
 """Real streams: harm without labels, gain with late ones, and gain once made pure label shift."""
 
-import os
-import subprocess
-import sys
-import tempfile
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -16,10 +11,10 @@ from benchmarks.drift.common import (
     balanced_costs,
     corrected_by,
     cost,
-    estimates_by_row,
     fit,
     geometric_mean,
     log_loss,
+    plain_em,
     read,
     verdict,
 )
@@ -31,7 +26,7 @@ def grade(baseline, stream, late):
     costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
     delay = {"delay": min(len(stream) // 30, 2000)} if late else {}
     result = run(catalog(baseline, costs, labels=delay), stream)
-    plain = corrected_by(result, baseline, estimates_by_row(result, baseline))
+    plain = corrected_by(result, baseline, plain_em(result, baseline))
     before, ours, theirs = (
         np.array([cost(costs, scores, labels), log_loss(scores, labels)])
         for scores in (result.calibrated, result.corrected, plain)
@@ -52,13 +47,6 @@ def _ratios(data, names, late):
     return ratios
 
 
-def harm(options):
-    worst = np.max([ours for ours, _ in _ratios(options.data, STREAMS, late=False).values()])
-    verdict(
-        "Real streams, no labels: worst cost or log loss", f"{worst:.3f}", "1.02", worst <= 1.02
-    )
-
-
 def late_labels(options):
     ratios = {name: both[0] for name, both in _ratios(options.data, STREAMS, late=True).items()}
     worst, mean = (
@@ -67,27 +55,6 @@ def late_labels(options):
     )
     verdict("With late labels: worst cost or log loss", f"{worst:.3f}", "1.02", worst <= 1.02)
     verdict("With late labels: geometric mean cost", f"{mean:.3f}", "0.87", mean <= 0.87)
-
-
-def unseen(options):
-    """Streams that played no part in choosing the method or its constants."""
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(__file__).with_name("unseen_streams.py")
-        subprocess.run([options.peers or sys.executable, script, folder], check=True)
-        names = sorted(os.listdir(folder))
-        alone, helped = (
-            np.array(list(_ratios(Path(folder), names, late).values())) for late in (False, True)
-        )
-    for who, ratios in (
-        ("plain online EM", alone[:, 1]),
-        ("no labels", alone[:, 0]),
-        ("late labels", helped[:, 0]),
-    ):
-        means, over = np.exp(np.log(ratios).mean(axis=0)), (ratios.max(axis=1) > 1.02).sum()
-        figure = (
-            f"{means.round(3)}, worst {ratios.max(axis=0).round(3)}; {over} of {len(ratios)} over"
-        )
-        verdict(f"Unseen streams, {who}: cost, log loss", figure, "1.02", not over)
 
 
 def _shuffled(reference, stream, rng):
@@ -116,7 +83,7 @@ def pure_shift(options):
             baseline = fit(reference)
             costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
             result = run(catalog(baseline, costs), stream)
-            plain = corrected_by(result, baseline, estimates_by_row(result, baseline))
+            plain = corrected_by(result, baseline, plain_em(result, baseline))
             before = cost(costs, result.calibrated, labels)
             savings.append([1 - cost(costs, s, labels) / before for s in (result.corrected, plain)])
             r2.append(baseline.quality["r2"])
