@@ -3,7 +3,9 @@
 import json
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -12,16 +14,18 @@ import msgspec
 from priorwatch.api import frames
 from priorwatch.api.batch import estimate_with
 from priorwatch.api.keywords import keywords_in_errors
-from priorwatch.api.reader import Reader, named_rows
+from priorwatch.api.reader import Batch, Reader, named_rows
 from priorwatch.api.results import Result
 from priorwatch.api.serving import Serving
 from priorwatch.api.setup import Pathname, Setup, set_up, warn_of_segments
+from priorwatch.api.singles import SingleRows
 from priorwatch.config import load_config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.convertible import Records
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Command, Policy, Status, Update
 from priorwatch.engine.reference.baseline import Baseline, dump_baselines, load_baselines
+from priorwatch.engine.scorer import Scored
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.history import History
@@ -90,7 +94,8 @@ class Monitor(Serving):
         self._events = Reader(catalog, decoder, needed_columns(config), classes)
         self._engine, self._lock = engine, threading.Lock()
         self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
-        self._history = History()
+        self._history, self._singles = History(), SingleRows(config.input)
+        self._untold: list[Update] = []
 
     def update(self, scores: Any, /, **columns: Any) -> Result:
         """Score a batch and learn from it. Each row is corrected using earlier rows only.
@@ -101,11 +106,42 @@ class Monitor(Serving):
         value stands for every row.
         """
         with self._lock:
-            batch = self._events.read(scores, columns)
-            warn_of_segments(self._setup.catalog, batch.events)
-            parts, rejects, update = self._engine.feed(batch.events)
-            self._history.count(parts, rejects, self._setup.config.monitor.max_keys)
-            return Result.of(batch, parts, rejects, **self._note(update)._asdict())
+            singles = self._singles
+            if (result := singles.answer(scores, columns, self._corrector)) is None:
+                self._catch_up()
+                batch = self._events.read(scores, columns)
+                warn_of_segments(self._setup.catalog, batch.events)
+                parts, rejects = self._feed(batch)
+                lone = len(batch.events) == len(parts) == 1
+                if lone and singles.expect_like(scores, columns, batch, parts[0].model.name):
+                    singles.allow(self._engine.learner.room(singles.model))
+                return Result.of(batch, parts, rejects, **self._news()._asdict())
+            if not singles.full:
+                return result
+            self._catch_up()
+            singles.allow(self._engine.learner.room(singles.model))
+            return replace(result, **self._news()._asdict())
+
+    def _feed(self, batch: Batch) -> tuple[list[Scored], dict[int, str]]:
+        parts, rejects, update = self._engine.feed(batch.events)
+        self._history.count(parts, rejects, self._setup.config.monitor.max_keys)
+        self._untold.append(self._note(update))
+        return parts, rejects
+
+    def _catch_up(self) -> None:
+        """Give the engine the single rows that were answered without it."""
+        if waiting := self._singles.take(self._events):
+            self._feed(waiting)
+
+    @contextmanager
+    def _caught_up(self) -> Iterator[None]:
+        with self._lock:
+            self._catch_up()
+            yield
+
+    def _news(self) -> Update:
+        updates, self._untold = self._untold, []
+        return Update.join(updates)
 
     @keywords_in_errors()
     def add_labels(self, ids: Any, labels: Any, ts: Any = None) -> None:
@@ -122,13 +158,14 @@ class Monitor(Serving):
         for name in events.label.names:
             if all(each.classes.index(name) < 0 for each in self.baselines.values()):
                 raise InputError(f"the label {name[:40]!r} names no class")
-        with self._lock:
+        with self._caught_up():
             self._engine.add_labels(events.ids, events.label, events.ts)
 
     def finish(self) -> Update:
         """Learn from the rows that do not yet fill a block, as ``replay`` does at a log's end."""
-        with self._lock:
-            return self._note(self._engine.finish())
+        with self._caught_up():
+            self._untold.append(self._note(self._engine.finish()))
+            return self._news()
 
     def estimate(self, scores: Any, /, **columns: Any) -> Result:
         """Find one prior for a whole batch, and correct it by that. The monitor is unchanged."""
@@ -147,12 +184,12 @@ class Monitor(Serving):
     @property
     def alerts(self) -> Records[Alert]:
         """The last 1,000 alerts, oldest first."""
-        with self._lock:
+        with self._caught_up():
             return Records(self._alerts)
 
     def statuses(self) -> Records[Status]:
         """Where each model and segment stands."""
-        with self._lock:
+        with self._caught_up():
             return Records(self._engine.learner.status())
 
     def status(self, model: str | None = None, *, segment: str | None = None) -> Status:
@@ -217,7 +254,7 @@ class Monitor(Serving):
             command = msgspec.convert(order | {"action": action, "model": model}, Command)
         except msgspec.ValidationError as error:
             raise InputError(f"{action}: {error}") from None
-        with self._lock:
+        with self._caught_up():
             return self._note(self._engine.learner.command(command)).policies
 
     def _note(self, update: Update) -> Update:
@@ -247,7 +284,7 @@ class Monitor(Serving):
         return monitor
 
     def __getstate__(self) -> bytes:
-        with self._lock:
+        with self._caught_up():
             config = self._setup.config.model_copy(update={"input": self._events.decoder.settings})
             tree = config.model_dump(include=_SAVED_SETTINGS, exclude_unset=True)
             for own in tree.get("models", {}).values():
