@@ -21,9 +21,9 @@ from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.convertible import Records, Tabular, records_table
 from priorwatch.engine.records import Alert, Policy
 from priorwatch.errors import InputError
-from priorwatch.report.brief import brief
 from priorwatch.report.markup import FILE
 from priorwatch.report.monitoring import run_page
+from priorwatch.report.verdict.brief import brief
 from priorwatch.runtime.daemon.history import View
 from priorwatch.runtime.daemon.live import run_so_far
 from priorwatch.runtime.loading import named_files

@@ -2,9 +2,9 @@
 
 from priorwatch.cli.printing import say, table, warn
 from priorwatch.errors import InputError
-from priorwatch.report.brief import MOST, cost_change
-from priorwatch.report.stream import Record, most_moved
-from priorwatch.report.verdict import STATES, interval
+from priorwatch.report.population import Record, most_moved
+from priorwatch.report.verdict.brief import MOST, cost_change
+from priorwatch.report.verdict.judging import STATES, interval
 from priorwatch.words import CONTESTED, count, percent
 
 

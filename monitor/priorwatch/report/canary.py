@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from priorwatch.report.markup import Part, card, el, pill, section, table
-from priorwatch.report.stream import Record
+from priorwatch.report.population import Record
 from priorwatch.report.verdict import Tone
 from priorwatch.words import capital, clip, count, number, percent
 

@@ -19,10 +19,10 @@ from priorwatch.report.markup import (
     section,
     tiles,
 )
-from priorwatch.report.stream import Record, Stream, gather
+from priorwatch.report.population import Population, Record, gather
 from priorwatch.report.timeline import OverTime
 from priorwatch.report.trace import Trace
-from priorwatch.report.verdict import Verdict, badge, interval, judge, onset, subject
+from priorwatch.report.verdict.judging import Verdict, badge, interval, judge, onset, subject
 from priorwatch.words import change, clip, count, number, percent, threshold, title
 
 _MOST_MODELS = 5
@@ -42,7 +42,7 @@ CurvesByRule = Callable[[str, Collection[str]], Mapping[str, scores.Curves]]
 class Run(NamedTuple):
     """What a page is made from."""
 
-    models: Sequence[Stream]
+    models: Sequence[Population]
     incidents: Sequence[Record]
     """The last record of each, with those that belong to no followed model."""
     accepted: int
@@ -152,11 +152,11 @@ def _mention(alert: Record, name_model: bool) -> str:
     return f"{title(alert['kind']).lower()}{where and f' in {where}'} since {onset(alert)}"
 
 
-def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
-    status, backtest = stream.status, stream.backtest
-    name, expected = stream.moved[0], status["expected"]
+def _figures(population: Population) -> Iterator[tuple[str, str, str]]:
+    status, backtest = population.status, population.backtest
+    name, expected = population.moved[0], status["expected"]
     usual = f"{percent(status['reference'][name])} in the reference"
-    known = stream.state in ("stable", "shifted", "drifted")
+    known = population.state in ("stable", "shifted", "drifted")
     if known:
         usual = f"{interval(status, name)}; {usual}"
     yield (
@@ -164,22 +164,22 @@ def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
         percent(status["estimate"][name]) if known else "Unknown",
         usual,
     )
-    if stream.thresholds:
-        old, new = map(threshold, stream.thresholds)
-        label = "Proposed raw threshold" if stream.model.limits.shadow else "Raw threshold"
+    if population.thresholds:
+        old, new = map(threshold, population.thresholds)
+        label = "Proposed raw threshold" if population.model.limits.shadow else "Raw threshold"
         yield label, new, f"{old} at the reference"
-    if stream.binary and backtest.get("flagged_end") is not None:
+    if population.binary and backtest.get("flagged_end") is not None:
         start = percent(backtest["flagged_start"])
         yield (
             "Flagged, last tenth of the log",
             percent(backtest["flagged_end"]),
             f"{start} in the first tenth",
         )
-    elif known and stream.binary and expected.get("expected_flagged") is not None:
+    elif known and population.binary and expected.get("expected_flagged") is not None:
         idle = percent(expected["unadjusted_flagged"])
         yield "Expected flagged", percent(expected["expected_flagged"]), f"{idle} doing nothing"
-    if stream.paid("calibrated"):
-        shown = change(stream.paid("calibrated"), stream.paid("priorwatch"))
+    if population.paid("calibrated"):
+        shown = change(population.paid("calibrated"), population.paid("priorwatch"))
         yield "Cost against doing nothing", shown, "by the labels, over the whole log"
     elif known and expected.get("expected_cost") is not None:
         idle, now = (
@@ -189,7 +189,7 @@ def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
     if known and expected.get("expected_recall") is not None:
         precision = f"precision {percent(expected['expected_precision'])}; no labels used"
         yield (
-            f"Expected {'' if stream.binary else 'mean '}recall now",
+            f"Expected {'' if population.binary else 'mean '}recall now",
             percent(expected["expected_recall"]),
             precision,
         )
@@ -198,12 +198,12 @@ def _figures(stream: Stream) -> Iterator[tuple[str, str, str]]:
         yield "True rate by late labels", percent(rate[name]), then
 
 
-def _priors(model: Stream, points: int, smalls: int) -> Iterator[Part]:
+def _priors(model: Population, points: int, smalls: int) -> Iterator[Part]:
     lead, top = model.lead, []
-    for stream in dict.fromkeys((lead, model)):
-        if charts := _over_time(stream, points):
-            where = f" in segment {stream.name}" if stream.segment else " in all segments"
-            name = stream.moved[0]
+    for population in dict.fromkeys((lead, model)):
+        if charts := _over_time(population, points):
+            where = f" in segment {population.name}" if population.segment else " in all segments"
+            name = population.moved[0]
             heading = f"Share of class {clip(name)}" + where * bool(model.segments)
             top.append(charts.prior(name, heading, "large"))
     yield section("The prior over time", top)
@@ -220,7 +220,7 @@ def _priors(model: Stream, points: int, smalls: int) -> Iterator[Part]:
         yield grid(map(_segment_chart, rest[: smalls if moved > _ROW else _ROW]), columns=_ROW)
 
 
-def _effects(model: Stream, run: Run, points: int) -> Iterator[Part]:
+def _effects(model: Population, run: Run, points: int) -> Iterator[Part]:
     if charts := _over_time(model, points):
         cut = (_over_time(model.lead, points) or charts).threshold()
         yield section("Decisions and their cost", cut, charts.flagged(), charts.costs(), columns=2)
@@ -235,10 +235,10 @@ def _effects(model: Stream, run: Run, points: int) -> Iterator[Part]:
     yield grid(graded, columns=_ROW)
 
 
-def _over_time(stream: Stream, points: int) -> OverTime | None:
-    return OverTime(stream, stream.columns, points) if stream.columns else None
+def _over_time(population: Population, points: int) -> OverTime | None:
+    return OverTime(population, population.columns, points) if population.columns else None
 
 
-def _segment_chart(segment: Stream) -> Part:
+def _segment_chart(segment: Population) -> Part:
     charts, name = _over_time(segment, _SMALL_POINTS), segment.moved[0]
     return charts.prior(name, f"{segment.name}: class {clip(name)}") if charts else None

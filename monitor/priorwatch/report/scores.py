@@ -10,7 +10,7 @@ from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.metrics import Ranking
 from priorwatch.report.charts import Colour, Series, Shape, chart, series
 from priorwatch.report.markup import Html
-from priorwatch.report.stream import Stream
+from priorwatch.report.population import Population
 from priorwatch.words import clip, percent
 
 Curves = Mapping[str, Mapping[str, Sequence[float]]]
@@ -88,14 +88,14 @@ def ranking(baseline: Baseline) -> Ranking:
     return Ranking().add(sample.labels, sample.calibrated[:, 1], sample.weights)
 
 
-def mixture(own: Stream) -> Html | None:
+def mixture(own: Population) -> Html | None:
     """Recent scores beside the best mixture of the reference's classes."""
     baseline, status = own.model.baseline, own.status
-    stream = baseline.segment_index[own.segment]
+    index = baseline.segment_index[own.segment]
     observed, fitted = np.array([status["observed"], status["fitted"]])
     if not observed.any():
         return None
-    usual = baseline.profiles.cells[stream] @ baseline.profiles.prior[stream]
+    usual = baseline.profiles.cells[index] @ baseline.profiles.prior[index]
     places = np.arange(len(observed))
     where = f" in segment {own.name}" if own.segment else ""
     lines = [

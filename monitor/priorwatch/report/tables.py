@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 from priorwatch.report.charts import RULES
 from priorwatch.report.markup import Html, Part, bar, card, el, pill, table
-from priorwatch.report.stream import Record, Stream, is_notice
-from priorwatch.report.verdict import Tone, badge, interval, onset, subject
+from priorwatch.report.population import Population, Record, is_notice
+from priorwatch.report.verdict.judging import Tone, badge, interval, onset, subject
 from priorwatch.words import capital, change, clip, count, number, percent, place, title
 
 MOST_ROWS = 12
@@ -24,42 +24,46 @@ def scope(record: Record, *, name_model: bool) -> str:
     return " / ".join(clip(name) for name in names if name)
 
 
-def standings(streams: Sequence[Stream], noun: str, *, links: bool = False) -> Html:
+def standings(populations: Sequence[Population], noun: str, *, links: bool = False) -> Html:
     """Models or segments. With ``links``, a model's name leads to its own live page."""
 
-    def row(stream: Stream) -> list[Part]:
-        lead, name = stream.lead, stream.name
+    def row(population: Population) -> list[Part]:
+        lead, name = population.lead, population.name
         status, first = lead.status, lead.moved[0]
         alert = subject(lead)
         known = lead.state in ("stable", "shifted", "drifted")
         return [
-            el("a", name, href=f"?model={quote(stream.model.name, safe='')}") if links else name,
-            (pill(*badge(lead)), f" in {lead.name}" * (lead is not stream)),
+            el("a", name, href=f"?model={quote(population.model.name, safe='')}")
+            if links
+            else name,
+            (pill(*badge(lead)), f" in {lead.name}" * (lead is not population)),
             clip(first),
             percent(status["reference"][first]),
             percent(status["estimate"][first]) if known else "-",
             interval(status, first) if known else "-",
             el("span.whole", onset(alert) if alert else ""),
-            f"{stream.status['rows']:,}",
-            *[change(stream.paid("calibrated"), stream.paid("priorwatch"))] * graded,
+            f"{population.status['rows']:,}",
+            *[change(population.paid("calibrated"), population.paid("priorwatch"))] * graded,
         ]
 
-    pressing = sum(bool(stream.lead.urgency[0]) for stream in streams)
-    shown = streams[: min(max(pressing, MOST_ROWS), 100 if links else _MOST_LISTED)]
+    pressing = sum(bool(population.lead.urgency[0]) for population in populations)
+    shown = populations[: min(max(pressing, MOST_ROWS), 100 if links else _MOST_LISTED)]
     head = capital(noun), "State", "Class", ">Reference", ">Now", ">95% interval", "Since", ">Rows"
-    graded = any(stream.paid("calibrated") for stream in shown)
-    note = f"{pressing:,} of {count(len(streams), noun)} moved or had an incident."
+    graded = any(population.paid("calibrated") for population in shown)
+    note = f"{pressing:,} of {count(len(populations), noun)} moved or had an incident."
     note += " Cost is against doing nothing." * graded
     return card(
         f"{capital(noun)}s",
         note,
-        table([*head, *[">Cost"] * graded], map(row, shown), rest(len(streams), len(shown), noun)),
+        table(
+            [*head, *[">Cost"] * graded], map(row, shown), rest(len(populations), len(shown), noun)
+        ),
     )
 
 
-def classes(stream: Stream) -> Html:
+def classes(population: Population) -> Html:
     """Each class's share, then and now."""
-    status, names = stream.status, stream.classes[:MOST_ROWS]
+    status, names = population.status, population.classes[:MOST_ROWS]
     most = max(status["estimate"][name] for name in names) or 1
     rows = (
         [
@@ -75,20 +79,20 @@ def classes(stream: Stream) -> Html:
     )
     head = "Class", ">Reference", ">Now", "", ">95% interval", ">Cross-check", ">Applied"
     note = "Those that moved most come first. The cross-check is by the confusion matrix."
-    if stream.state not in ("stable", "shifted", "drifted"):
+    if population.state not in ("stable", "shifted", "drifted"):
         note = "These estimates cannot be relied on at present."
-    left_out = rest(len(stream.classes), len(names), "class", " that moved less")
+    left_out = rest(len(population.classes), len(names), "class", " that moved less")
     return card("Classes", note, table(head, rows, left_out))
 
 
-def rules(stream: Stream) -> Html | None:
+def rules(population: Population) -> Html | None:
     """What each way of deciding came to on the labelled rows."""
-    backtest = stream.backtest
+    backtest = population.backtest
     if not backtest.get("labelled"):
         return None
     overall = backtest["overall"]
-    shares = ["flagged"] * stream.binary + ["accuracy", "precision", "recall"]
-    plain = ["total_cost", *["roc_auc"] * stream.binary, "log_loss", "calibration_error"]
+    shares = ["flagged"] * population.binary + ["accuracy", "precision", "recall"]
+    plain = ["total_cost", *["roc_auc"] * population.binary, "log_loss", "calibration_error"]
     rows = (
         [
             label,

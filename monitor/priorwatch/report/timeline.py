@@ -1,4 +1,4 @@
-"""The charts of one stream over time."""
+"""The charts of one population over time."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +9,7 @@ from priorwatch.arrays import Floats
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.report.charts import RULES, Colour, Series, Shape, Unit, chart, series
 from priorwatch.report.markup import Html
-from priorwatch.report.stream import Stream, is_notice
+from priorwatch.report.population import Population, is_notice
 from priorwatch.report.trace import Columns
 from priorwatch.words import clip, title
 
@@ -19,8 +19,8 @@ _MOST_SPANS = 100
 class OverTime:
     """Draws against event time where that runs forward, and otherwise against the row."""
 
-    def __init__(self, stream: Stream, columns: Columns, points: int) -> None:
-        self._stream, rows, ts = stream, columns.get("row"), columns.get("ts")
+    def __init__(self, population: Population, columns: Columns, points: int) -> None:
+        self._population, rows, ts = population, columns.get("row"), columns.get("ts")
         steps = np.diff(ts)
         timed = len(ts) > 1 and ts.min() > NO_TIME and steps.min() >= 0
         # Few distinct times, or one long gap, would squeeze the blocks into a corner.
@@ -31,7 +31,7 @@ class OverTime:
             even = np.searchsorted(rows, np.linspace(rows[0], rows[-1], points))
             columns = columns._replace(table=columns.table[:, sorted(set(even.tolist()))])
         self._columns, self._x = columns, self._at(columns.get("row"))
-        periods = stream.backtest.get("periods", ())
+        periods = population.backtest.get("periods", ())
         self._periods = periods
         # A rate from the few rows that are left over at the end would look like a leap.
         sizes = [each["end_row"] - each["row"] for each in periods]
@@ -39,7 +39,7 @@ class OverTime:
             each for each, size in zip(periods, sizes, strict=True) if 4 * size >= sizes[0]
         ]
         self._middles = self._at([(each["row"] + each["end_row"]) / 2 for each in self._rated])
-        self._graded = bool(periods) and stream.paid("priorwatch") is not None
+        self._graded = bool(periods) and population.paid("priorwatch") is not None
         self._spans = [
             {
                 "label": title(alert["kind"]),
@@ -48,13 +48,13 @@ class OverTime:
                     [alert["onset_row"], rows[-1] if alert["status"] == "firing" else alert["row"]]
                 ).tolist(),
             }
-            for alert in stream.incidents[-_MOST_SPANS:]
+            for alert in population.incidents[-_MOST_SPANS:]
             if not is_notice(alert) and (alert["status"] == "firing" or alert["row"] >= rows[0])
         ]
 
     def prior(self, name: str, heading: str = "", size: str = "small") -> Html | None:
         """A class's estimated share with its interval, the incidents, and the truth if known."""
-        get, usual = self._columns.get, self._stream.status["reference"][name]
+        get, usual = self._columns.get, self._population.status["reference"][name]
         estimate, low, high = (get(f"{kind}_{name}") for kind in ("estimate", "low", "high"))
         truth = [(each["true_rate"] or {}).get(name, np.nan) for each in self._rated]
         truth = truth if self._graded else []
@@ -67,9 +67,9 @@ class OverTime:
         settled = np.sort(high)[len(high) * 3 // 4]
         peak = float(np.nanmax([usual, settled, *estimate[len(high) // 50 :], *truth]))
         note = "Estimated from the scores alone, with its 95% interval."
-        if self._stream.state == "too_weak":
+        if self._population.state == "too_weak":
             note += " The model is too weak for it to be relied on."
-        elif any(alert["kind"] == "other_drift" for alert in self._stream.incidents):
+        elif any(alert["kind"] == "other_drift" for alert in self._population.incidents):
             note += " Do not rely on it during other drift."
         note *= size == "large"
         heading = heading or f"Share of class {clip(name)}"
@@ -77,23 +77,23 @@ class OverTime:
 
     def threshold(self) -> Html | None:
         """The threshold on the raw score, if there is one."""
-        stream, ends = self._stream, self._x[[0, -1]]
-        if not stream.thresholds:
+        population, ends = self._population, self._x[[0, -1]]
+        if not population.thresholds:
             return None
-        start, proposed = stream.thresholds
+        start, proposed = population.thresholds
         lines = [
             self._line("In force", "main", "raw_threshold", "step"),
             series("At the reference", "idle", ends, [start] * 2, "dash"),
         ]
-        if stream.model.limits.shadow:
+        if population.model.limits.shadow:
             lines.append(series("Proposed now", "truth", ends[1:], [proposed], "dots"))
-        heading = f"Threshold in segment {stream.name}" if stream.segment else "Threshold"
+        heading = f"Threshold in segment {population.name}" if population.segment else "Threshold"
         note = "Flagging raw scores from this value up gives the decisions in force."
         return self._chart(heading, note, lines, "number", float=True)
 
     def flagged(self) -> Html | None:
         """The share of rows flagged, unless the decisions are among many classes."""
-        if not self._stream.binary and self._stream.model.costs.predicts_classes:
+        if not self._population.binary and self._population.model.costs.predicts_classes:
             return None
         note = "Expected from the estimate; blank while that is unreliable."
         lines = [

@@ -9,7 +9,7 @@ from msgspec import to_builtins
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.records import Alert
 from priorwatch.report.monitoring import Run, run_page
-from priorwatch.report.stream import Record, gather
+from priorwatch.report.population import Record, gather
 from priorwatch.runtime.daemon.history import View
 from priorwatch.runtime.daemon.http import Response
 from priorwatch.runtime.daemon.services import Services
@@ -50,7 +50,7 @@ def run_so_far(
     incidents = [*to_builtins(_incidents(view)), *strays]
     statuses = to_builtins(view.statuses)
     models = gather(catalog, statuses, incidents, view.timelines) if catalog else []
-    models.sort(key=lambda stream: stream.model.name != first)
+    models.sort(key=lambda population: population.model.name != first)
     return Run(
         models,
         incidents,

@@ -6,10 +6,10 @@ from typing import Any
 
 from priorwatch.config import Config
 from priorwatch.engine.records import Alert
-from priorwatch.report.brief import MOST, brief
 from priorwatch.report.canary import canary_lines
 from priorwatch.report.markup import FILE
 from priorwatch.report.monitoring import finished_run, run_page
+from priorwatch.report.verdict.brief import MOST, brief
 from priorwatch.runtime.offline.replay import replay
 from priorwatch.words import sources
 

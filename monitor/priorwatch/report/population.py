@@ -33,7 +33,7 @@ def is_notice(alert: Record) -> bool:
     return bool(alert["details"].get("cause") == "unknown_segment")
 
 
-class Stream:
+class Population:
     """One model or segment: where it stands, and what happened on the way."""
 
     def __init__(
@@ -43,7 +43,7 @@ class Stream:
         self.segment: str | None = status["segment"]
         self.state: str = status["state"]
         self.incidents = sorted(incidents, key=lambda alert: alert["onset_row"])
-        self.segments: list[Stream] = []
+        self.segments: list[Population] = []
         """A model's segments, the most pressing first."""
         self.backtest: dict[str, Any] = status.get("costs") or {}
 
@@ -72,9 +72,9 @@ class Stream:
         return level, self.segment is None, self.status["rows"]
 
     @property
-    def lead(self) -> "Stream":
+    def lead(self) -> "Population":
         """This model, or the segment of it that matters more."""
-        return max([self, *self.segments[:1]], key=lambda stream: stream.urgency)
+        return max([self, *self.segments[:1]], key=lambda population: population.urgency)
 
     @cached_property
     def columns(self) -> Columns | None:
@@ -130,8 +130,8 @@ class Stream:
         policy, baseline = self.status["policy"], self.model.baseline
         if (now := (policy["proposed"] or policy)["raw_threshold"]) is None:
             return None
-        stream = baseline.segment_index[self.segment]
-        draft = Draft(stream, Rule(baseline.profiles.prior[stream]), 0, 0, None, "")
+        index = baseline.segment_index[self.segment]
+        draft = Draft(index, Rule(baseline.profiles.prior[index]), 0, 0, None, "")
         start = write_policies(self.model, [draft])[0].raw_threshold
         return None if start is None else (start, now)
 
@@ -141,7 +141,7 @@ def gather(
     statuses: Iterable[Record],
     incidents: Iterable[Record],
     traces: Mapping[str, Trace],
-) -> list[Stream]:
+) -> list[Population]:
     """The models with their segments inside, the most pressing first.
 
     ``incidents`` are the last record of each, the open ones among them.
@@ -149,21 +149,21 @@ def gather(
     own: defaultdict[tuple[str, str | None], list[Record]] = defaultdict(list)
     for alert in incidents:
         own[alert["model"], alert["segment"]].append(alert)
-    models: dict[str, Stream] = {}
+    models: dict[str, Population] = {}
     for status in sorted(statuses, key=lambda status: status["segment"] is not None):
         name, segment = status["model"], status["segment"]
         model = models[name].model if name in models else catalog.find(name)
         # Just after a reload, a status may still be of the baseline before.
         if model is None or model.baseline.fingerprint != status["policy"]["baseline"]:
             continue
-        stream = Stream(model, status, own.get((name, segment), ()), traces.get(name))
+        population = Population(model, status, own.get((name, segment), ()), traces.get(name))
         if segment is None:
-            models[name] = stream
+            models[name] = population
         else:
             whole = models[name].backtest
-            stream.backtest = {"selective_labels": whole.get("selective_labels")}
-            stream.backtest |= whole.get("segments", {}).get(segment, {})
-            models[name].segments.append(stream)
-    for stream in models.values():
-        stream.segments.sort(key=lambda each: each.urgency, reverse=True)
+            population.backtest = {"selective_labels": whole.get("selective_labels")}
+            population.backtest |= whole.get("segments", {}).get(segment, {})
+            models[name].segments.append(population)
+    for population in models.values():
+        population.segments.sort(key=lambda each: each.urgency, reverse=True)
     return sorted(models.values(), key=lambda each: each.lead.urgency, reverse=True)

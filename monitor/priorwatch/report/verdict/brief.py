@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from priorwatch.report.stream import Record, Stream
-from priorwatch.report.verdict import STATES, interval, judge, onset, trouble
+from priorwatch.report.population import Population, Record
+from priorwatch.report.verdict.judging import STATES, interval, judge, onset, trouble
 from priorwatch.words import count, percent, threshold
 
 MOST = 5
 """How many models, segments, classes or reasons are named."""
 
 
-def brief(models: Sequence[Stream]) -> Iterator[str]:
+def brief(models: Sequence[Population]) -> Iterator[str]:
     """What moved, since when, and what was done about it; then what to do."""
     for model in models[:MOST]:
         title = f"{model.model.name}: " * (len(models) > 1)
@@ -40,25 +40,27 @@ def cost_change(backtest: Record | None, limited: bool) -> Iterator[str]:
         yield words + " (against no review capacity)" * limited
 
 
-def _moves(stream: Stream) -> list[str]:
-    status = stream.status
+def _moves(population: Population) -> list[str]:
+    status = population.status
     if not status["rows"]:
         return ["no rows"]
-    if stream.state not in ("stable", "shifted", "drifted"):
-        return [STATES[stream.state]]
+    if population.state not in ("stable", "shifted", "drifted"):
+        return [STATES[population.state]]
     lines = [
         f"class {name}: {percent(status['reference'][name])} -> "
         f"{percent(status['estimate'][name])} ({interval(status, name)})"
-        for name in (stream.moved[:MOST] if stream.state == "shifted" else stream.classes[:1])
+        for name in (
+            population.moved[:MOST] if population.state == "shifted" else population.classes[:1]
+        )
     ]
-    if alert := stream.latest("prior_shift", "firing"):
+    if alert := population.latest("prior_shift", "firing"):
         lines[0] += f" since {onset(alert)}"
-    if stream.state in STATES:
-        lines[0] += f"; {STATES[stream.state]}"
+    if population.state in STATES:
+        lines[0] += f"; {STATES[population.state]}"
     return lines
 
 
-def _effects(model: Stream) -> Iterator[str]:
+def _effects(model: Population) -> Iterator[str]:
     if model.thresholds:
         old, new = map(threshold, model.thresholds)
         change = f"{old} -> {new}" if old != new else old

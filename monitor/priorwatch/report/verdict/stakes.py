@@ -4,19 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from priorwatch.report.stream import Stream
+from priorwatch.report.population import Population
 from priorwatch.words import change, count, number
 
 
-def stakes(stream: Stream) -> list[str]:
+def stakes(population: Population) -> list[str]:
     """Sentences on what decisions have cost by the labels, and are expected to from here."""
-    sentences = list(_paid(stream))
-    usual, now = (stream.status["expected"].get(f"{k}_cost") for k in ("unadjusted", "expected"))
-    if usual is not None and now is not None and stream.state in ("stable", "shifted"):
-        shadow = stream.model.limits.shadow and stream.state == "shifted"
-        now = stream.proposed_cost() if shadow else now
+    sentences = list(_paid(population))
+    usual, now = (
+        population.status["expected"].get(f"{k}_cost") for k in ("unadjusted", "expected")
+    )
+    if usual is not None and now is not None and population.state in ("stable", "shifted"):
+        shadow = population.model.limits.shadow and population.state == "shifted"
+        now = population.proposed_cost() if shadow else now
         old, new = number(1000 * usual, 3), number(1000 * now, 3)
-        if stream.state == "shifted" and old != new:
+        if population.state == "shifted" and old != new:
             sentences.append(
                 f"From here, expect a cost of {new} per 1,000 rows if corrected, and {old} if not."
             )
@@ -24,23 +26,25 @@ def stakes(stream: Stream) -> list[str]:
             sentences.append(f"Judged without labels, decisions cost about {new} per 1,000 rows.")
     if not sentences:
         return ["Unknown. That takes labels on rows chosen regardless of their score."]
-    if stream.model.limits.review_capacity:
+    if population.model.limits.review_capacity:
         sentences.append("Doing nothing is not held to the review capacity.")
-    costs = stream.model.costs_of(stream.model.baseline.segment_index[stream.segment])
+    costs = population.model.costs_of(population.model.baseline.segment_index[population.segment])
     plain = costs.predicts_classes and not costs.fields
     if plain and np.array_equal(costs.constant, ~np.eye(len(costs.classes), dtype=bool)):
         sentences.append("Each error counts as 1.")
     return sentences
 
 
-def _paid(stream: Stream) -> Iterator[str]:
-    shadow = stream.model.limits.shadow
-    old, new, raw = map(stream.paid, ("calibrated", "hindsight" if shadow else "priorwatch", "raw"))
+def _paid(population: Population) -> Iterator[str]:
+    shadow = population.model.limits.shadow
+    old, new, raw = map(
+        population.paid, ("calibrated", "hindsight" if shadow else "priorwatch", "raw")
+    )
     if old is None or new is None or raw is None:
         return
-    rows, share = count(stream.backtest["labelled"], "labelled row"), change(old, new)
+    rows, share = count(population.backtest["labelled"], "labelled row"), change(old, new)
     if share in ("0%", "-"):
-        yield f"Decisions cost {number(stream.paid('priorwatch'))} on {rows}" + (
+        yield f"Decisions cost {number(population.paid('priorwatch'))} on {rows}" + (
             ", the same as doing nothing." if shadow or share == "0%" else "; doing nothing, 0."
         )
     else:
