@@ -211,9 +211,9 @@ def test_models_with_different_classes_share_a_frame():
     monitor = Monitor(both)
     result = monitor.update(both.iloc[[0, -1, 1]].assign(model=["fraud", "desk", "new"]))
     assert result.classes == ["0", "1", "billing", "sales", "tech"]
-    assert np.isnan(result.corrected).sum(axis=1).tolist() == [3, 2, 5]
+    assert np.isnan(result.corrected).sum(axis=1).tolist() == [3, 2, 3]
     assert result.decision[0] in (0, 1) and result.decision[1] in NAMES
-    assert "no baseline" in result.rejects[2]
+    assert result.uncorrected.tolist() == [False, False, True]
     assert monitor.update([[0.98, 0.01, 0.01]], model="desk").decision[0] == "billing"
     assert monitor.status("desk").rows == 2
     with pytest.raises(InputError, match="fraud, desk"):

@@ -121,8 +121,8 @@ def test_a_broken_model_and_an_unknown_one_are_reported_while_the_rest_go_on(two
 
     said = {(alert.model, alert.kind) for alert in result.alerts}
     assert said == {("m@3", "data_quality"), ("m@1", "data_quality"), ("m@2", "prior_shift")}
-    assert result.rejects[0] == "the model has no baseline: 'm@3'"
-    assert len(result.rows) + len(result.rejects) == 20_000
+    assert result.uncorrected == list(range(0, 2000, 2))
+    assert len(result.rows) + len(result.rejects) == 19_000
 
 
 def test_keys_are_capped_with_an_alert_and_no_row_is_lost():

@@ -137,7 +137,8 @@ def test_a_model_without_a_baseline_is_not_hidden_by_a_stable_one(logs, tmp_path
     stream = altered(folder, tmp_path, model=lambda names: np.append(names[:-50], ["new"] * 50))
     report, printed = replay(folder, tmp_path, stream=stream)
     assert "model 'new' has no baseline" in printed
-    assert re.search("Also: \ndata quality in new since .*; 50 rejected rows", report.text)
+    assert "Also: \ndata quality in new since " in report.text
+    assert "50 rows have no baseline, and were decided on their raw scores" in report.text
 
 
 @pytest.mark.parametrize(

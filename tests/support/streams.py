@@ -80,6 +80,7 @@ def run(engine, stream, batch=131_072, finish=True):
         **{name: np.concatenate([getattr(p, name) for p in parts])[order] for name in columns},
         rows=rows[order],
         rejects={s + row: why for s, out in pairs for row, why in out.rejects.items()},
+        uncorrected=sorted(s + n for s, o in pairs for p in o.uncorrected for n in p.rows.tolist()),
         policies=update.policies,
         alerts=update.alerts,
         timeline={name: np.concatenate([b[name] for b in blocks]) for name in (blocks or [()])[0]},

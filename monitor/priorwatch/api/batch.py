@@ -43,8 +43,8 @@ def estimate_with(catalog: Catalog, batch: Batch) -> Result:
     estimator = BatchEstimator(catalog)
     estimator.add(batch.events)
     estimates = estimator.finish()
-    parts, rejects, _ = score(batch.events, catalog, estimator.book)
-    return Result.of(batch, parts, rejects, estimates=Records(estimates))
+    scoring = score(batch.events, catalog, estimator.book)
+    return Result.of(batch, scoring.decided, scoring.rejects, estimates=Records(estimates))
 
 
 def evaluate(

@@ -1,9 +1,11 @@
 """Corrects and decides under the policies in force, and learns nothing."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace as restate
@@ -21,7 +23,7 @@ from priorwatch.engine.records import Policy
 from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, rows_by_model
 from priorwatch.engine.rows.probabilities import RANGES, probabilities
-from priorwatch.engine.scorer import Calibrated, prepare
+from priorwatch.engine.scorer import NO_POLICY, Calibrated, decide_raw, prepare
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.numbers import as_names
 
@@ -152,10 +154,13 @@ class _Route:
         part = Calibrated(
             self.model, _FIRST, raw, calibrated, segment, _FIRST, values, _FIRST, calibrated
         )
-        scored = part.under(self._table, _FIRST)
+        if self.policy.version == NO_POLICY:
+            scored = decide_raw(self.model, _FIRST, raw, segment, values, _FIRST)
+        else:
+            scored = part.under(self._table, _FIRST)
         both: list[Any] = [
             each[0, places] if places else float(each[0, 1])
-            for each in (calibrated, scored.corrected)
+            for each in (scored.calibrated, scored.corrected)
         ]
         if isinstance(score, Mapping):
             both = [dict(zip(score, each.tolist(), strict=True)) for each in both]
@@ -170,6 +175,21 @@ class _Route:
         if hasattr(score, "items") and list(score.index) != list(range(len(score))):
             return self._columns(dict(score.items()))  # A pandas series that names its classes.
         return self._order[:2]
+
+
+class _RawRoute(_Route):
+    """Decides on the raw score, as the first stand-in that can read it would."""
+
+    fallback: "_RawRoute | None" = None
+
+    def correct(self, score: Any, fields: Mapping[str, Any]) -> Correction:
+        try:
+            return self._by_the_scorer(score, fields)
+        except InputError:
+            if self.fallback:
+                with suppress(InputError):
+                    return self.fallback.correct(score, fields)
+            raise
 
 
 class Corrector:
@@ -203,9 +223,10 @@ class Corrector:
             return self
         return Corrector(self._catalog, self._classes, {**self._issued, **changed}, self._firsts)
 
-    def route(self, model: object, version: object, segment: object) -> _Route:
-        """Where an event with these names goes."""
-        if route := self._routes.get((model, version, segment)):
+    def route(self, model: object, version: object, segment: object, raw: bool = False) -> _Route:
+        """Where an event with these names goes. With ``raw``, also if they have no baseline."""
+        route = self._routes.get((model, version, segment))
+        if route and (raw or route.policy.version != NO_POLICY):
             return route
         model_name, version_name, segment_name = (
             None if each is None else as_names(frames.column([each]))
@@ -216,19 +237,34 @@ class Corrector:
         key = next(
             iter(rows_by_model(events, DEFAULT_MODEL if len(known) > 1 else next(iter(known))))
         )
-        if (found := self._catalog.find(key)) is None:
+        found = self._catalog.find(key)
+        if not (models := [found] if found else self._stand_ins(key) if raw else ()):
             raise InputError(f"name one of the models: {', '.join(list(known)[:20])}")
         name = next(iter(segment_name.names), None) if segment_name else None
-        policy = self._policy(found, name if name in found.baseline.segment_index else None)
+        routes: list[Any] = []
+        for each in models:
+            own = name if name in each.baseline.segment_index else None
+            if found:
+                policy = self._policy(each, own)
+            else:
+                policy = restate(self._policy(each, None), segment=own, version=NO_POLICY)
+            routes.append((_Route if found else _RawRoute)(each, policy, self._classes))
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        route = self._routes[model, version, segment] = _Route(found, policy, self._classes)
-        return route
+        self._routes[model, version, segment] = routes[0]
+        for first, then in pairwise(routes):
+            first.fallback = then
+        return cast(_Route, routes[0])
+
+    def _stand_ins(self, key: str) -> Sequence[Model]:
+        """A call that names no model is a slip, not a new model."""
+        return () if key == DEFAULT_MODEL else self._catalog.stand_ins(key)
 
     def correct_many(self, batch: Batch) -> Result:
         """Score a batch."""
-        parts, rejects, _ = prepare(self._addressed(batch.events), self._catalog)
-        return Result.of(batch, [p.under(self._table(p.model), p.segment) for p in parts], rejects)
+        parts, rejects, _, uncorrected = prepare(self._addressed(batch.events), self._catalog)
+        scored = [p.under(self._table(p.model), p.segment) for p in parts]
+        return Result.of(batch, scored + uncorrected, rejects)
 
     def _addressed(self, events: Events) -> Events:
         """A lone baseline serves any name, so give nameless events the one that has policies."""
@@ -244,11 +280,9 @@ class Corrector:
         if policy := self._issued.get(model.name, {}).get(segment):
             return policy
         # Models that share a baseline's entry in the catalog share its costs too.
-        if id(model.costs) not in self._firsts:
-            self._firsts[id(model.costs)] = first_policies(model)
-        return restate(
-            self._firsts[id(model.costs)][model.baseline.segment_index[segment]], model=model.name
-        )
+        if (key := id(model.segment_costs)) not in self._firsts:
+            self._firsts[key] = first_policies(model)
+        return restate(self._firsts[key][model.baseline.segment_index[segment]], model=model.name)
 
     def _table(self, model: Model) -> RuleTable:
         if (table := self._tables.get(model.name)) is None:

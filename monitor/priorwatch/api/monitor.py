@@ -112,7 +112,7 @@ class Monitor(Serving):
                 batch = self._events.read(scores, columns)
                 warn_of_segments(self._setup.catalog, batch.events)
                 parts, rejects = self._feed(batch)
-                lone = len(batch.events) == len(parts) == 1
+                lone = len(batch.events) == len(parts) == 1 and not parts[0].uncorrected
                 if lone and singles.expect_like(scores, columns, batch, parts[0].model.name):
                     singles.allow(self._engine.learner.room(singles.model))
                 return Result.of(batch, parts, rejects, **self._news()._asdict())
@@ -123,7 +123,8 @@ class Monitor(Serving):
             return replace(result, **self._news()._asdict())
 
     def _feed(self, batch: Batch) -> tuple[list[Scored], dict[int, str]]:
-        parts, rejects, update = self._engine.feed(batch.events)
+        output = self._engine.feed(batch.events)
+        parts, rejects, update = output.decided, output.rejects, output.update
         self._history.count(parts, rejects, self._setup.config.monitor.max_keys)
         self._untold.append(self._note(update))
         return parts, rejects

@@ -132,6 +132,8 @@ class Reader:
         """A baseline with the classes that an array's rows have, if they all have the same."""
         if isinstance(model, str) and (found := self._catalog.find(model)):
             return found.baseline
+        if isinstance(model, str) and len(alike := self._catalog.stand_ins(model)) == 1:
+            return alike[0].baseline
         first, *others = (each.baseline for each in self._catalog.models.values())
         return first if all(other.classes == first.classes for other in others) else None
 

@@ -14,7 +14,7 @@ from priorwatch.api.reader import Batch
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.convertible import Tabular
 from priorwatch.engine.records import Alert, Policy, Timeline
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scorer import NO_POLICY, Scored
 from priorwatch.errors import InputError
 from priorwatch.runtime.outputs import timeline_columns
 from priorwatch.words import count
@@ -31,6 +31,11 @@ class Correction(NamedTuple):
     corrected: Any
     decision: int | str | bool
     policy: int
+
+    @property
+    def uncorrected(self) -> bool:
+        """Whether the model has no baseline, so that its raw score was decided on."""
+        return self.policy == NO_POLICY
 
 
 def decisions_of(actions: list[object]) -> NDArray[Any]:
@@ -94,7 +99,15 @@ class Result(Tabular):
     @property
     def accepted(self) -> Bools:
         """True for each row that was scored."""
-        return self.policy >= 0
+        accepted = np.ones(len(self), bool)
+        accepted[list(self.rejects)] = False
+        return accepted
+
+    @property
+    def uncorrected(self) -> Bools:
+        """True for each row that was decided on its raw score, as its model has no baseline."""
+        uncorrected: Bools = self.accepted & (self.policy == NO_POLICY)
+        return uncorrected
 
     @property
     def estimate(self) -> "Estimate":
@@ -113,6 +126,8 @@ class Result(Tabular):
                 columns[name] = pa.array(each, mask=np.isnan(each))
         columns["decision"] = to_array(self.decision.tolist())
         columns["policy"] = pa.array(self.policy, mask=~self.accepted)
+        if (uncorrected := self.uncorrected).any():
+            columns["uncorrected"] = pa.array(uncorrected, mask=~uncorrected)
         columns["rejected"] = pa.array(map(self.rejects.get, range(len(self))), pa.string())
         return pa.table(columns)
 

@@ -49,7 +49,7 @@ class Serving:
         """
         if fields and (unknown := fields.keys() - self._setup.catalog.fields):
             raise InputError(f"no cost depends on a field {min(unknown)!r}")
-        return self._current().route(model, version, segment).correct(score, fields)
+        return self._current().route(model, version, segment, raw=True).correct(score, fields)
 
     def correct_many(self, scores: Any, /, **columns: Any) -> Result:
         """Correct and decide a batch, given as for :meth:`Monitor.update`."""

@@ -24,6 +24,8 @@ class Model:
     costs: CostMatrix
     limits: LimitSettings = field(default_factory=LimitSettings)
     segment_costs: Mapping[str, CostMatrix] = field(default_factory=dict)
+    general_costs: CostMatrix | None = None
+    """Where it has costs of its own: those that any other model with its classes would have."""
 
     def __post_init__(self) -> None:
         for name, costs in self.segment_costs.items():
@@ -76,7 +78,11 @@ class Catalog:
         self.models = {model.name: model for model in models}
         self.monitor = monitor or MonitorSettings()
         self.labels = labels or LabelSettings()
-        self.fields = tuple(dict.fromkeys(name for model in models for name in model.fields))
+        self._latest = {_unversioned(model.name): model for model in models}
+        self.generic = _generic(models)
+        """A nameless model for each set of classes and scale, with the general costs."""
+        every = (*models, *self.generic)
+        self.fields = tuple(dict.fromkeys(name for model in every for name in model.fields))
         self.keys = sum(len(model.baseline.segment_index) for model in models)
         if self.keys > self.monitor.max_keys:
             raise InputError(
@@ -108,3 +114,26 @@ class Catalog:
         if (shared := self.models.get(name) or alone) and len(key) <= LONGEST_KEY:
             return replace(shared, name=key)
         return None
+
+    def stand_ins(self, key: str) -> tuple[Model, ...]:
+        """The models whose classes, scale and costs may serve a key that has no baseline.
+
+        A new version is read like the last listed one of its model.
+        """
+        if self.monitor.unknown_models == "reject":
+            return ()
+        sibling = self._latest.get(_unversioned(key))
+        return (sibling,) if sibling else self.generic
+
+
+def _unversioned(key: str) -> str:
+    return key.rpartition("@")[0] or key
+
+
+def _generic(models: Sequence[Model]) -> tuple[Model, ...]:
+    kinds: dict[object, Model] = {}
+    # Logits go last, since any number is one.
+    for model in sorted(models, key=lambda m: (m.baseline.scale == "logit", bool(m.general_costs))):
+        if (kind := (model.baseline.classes, model.baseline.scale)) not in kinds:
+            kinds[kind] = Model("", model.baseline, model.general_costs or model.costs)
+    return tuple(kinds.values())

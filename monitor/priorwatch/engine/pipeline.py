@@ -23,11 +23,17 @@ from priorwatch.errors import InputError
 
 
 class Output(NamedTuple):
-    """Every row of the batch is in one of ``parts`` or in ``rejects``."""
+    """Every row of the batch is in ``parts``, ``uncorrected`` or ``rejects``."""
 
     parts: list[Scored]
     rejects: dict[int, str]
     update: Update
+    uncorrected: list[Scored]
+
+    @property
+    def decided(self) -> list[Scored]:
+        """All that is published."""
+        return self.parts + self.uncorrected
 
 
 class _EngineState(Struct):
@@ -60,7 +66,7 @@ class Engine:
 
     def feed(self, events: Events) -> Output:
         """Score a batch and learn from it."""
-        parts, rejects, summaries = prepare(events, self.catalog)
+        parts, rejects, summaries, uncorrected = prepare(events, self.catalog)
         starts = {part.model.name: self.learner.rows_of(part.model.name) for part in parts}
         known = (part.model for part in parts if self.learner.follows(part.model.name))
         tables = {model.name: self.learner.table(model) for model in known}
@@ -86,7 +92,7 @@ class Engine:
 
             update.policies.sort(key=place)
             update.alerts.sort(key=place)
-        return Output(scored, rejects, update)
+        return Output(scored, rejects, update, uncorrected)
 
     def add_labels(self, ids: Sequence[str | None], labels: Coded, ts: Ints | None = None) -> None:
         """Take labels by id. Each is due once its ``ts`` and the delay have both passed."""

@@ -16,6 +16,8 @@ from priorwatch.engine.rows.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_mode
 from priorwatch.engine.rows.probabilities import probabilities
 from priorwatch.engine.rows.summary import NO_MODEL, Summary
 
+NO_POLICY = -1
+"""The policy of a row that was decided on its raw scores."""
 _MOST_UNKNOWN = 16
 """Models without a baseline that one batch reports by name."""
 
@@ -60,6 +62,11 @@ class Scored(Calibrated):
         costs = self.model.costs
         return self.model.baseline.classes.values if costs.predicts_classes else costs.actions
 
+    @property
+    def uncorrected(self) -> bool:
+        """Whether the rows' own model has no baseline, so that ``model`` only stands in for it."""
+        return len(self.policy) > 0 and bool(self.policy[0] == NO_POLICY)
+
 
 class Prepared(NamedTuple):
     """A batch after calibration."""
@@ -67,14 +74,22 @@ class Prepared(NamedTuple):
     parts: list[Calibrated]
     rejects: dict[int, str]
     summaries: list[Summary]
+    uncorrected: list[Scored]
 
 
 class Scoring(NamedTuple):
-    """A batch after correction. Every row is in one of ``parts`` or in ``rejects``."""
+    """A batch after correction. Every row is in ``parts``, ``uncorrected`` or ``rejects``."""
 
     parts: list[Scored]
     rejects: dict[int, str]
     summaries: list[Summary]
+    uncorrected: list[Scored]
+    """Rows of models without a baseline. They are published, but nothing is learnt from them."""
+
+    @property
+    def decided(self) -> list[Scored]:
+        """All that is published."""
+        return self.parts + self.uncorrected
 
 
 class PolicyBook:
@@ -110,17 +125,19 @@ class PolicyBook:
 
 def score(events: Events, catalog: Catalog, book: PolicyBook) -> Scoring:
     """Score a batch under the policies now in force."""
-    parts, rejects, summaries = prepare(events, catalog)
-    return Scoring([p.under(book.table(p.model), p.segment) for p in parts], rejects, summaries)
+    parts, rejects, summaries, uncorrected = prepare(events, catalog)
+    scored = [p.under(book.table(p.model), p.segment) for p in parts]
+    return Scoring(scored, rejects, summaries, uncorrected)
 
 
 def prepare(events: Events, catalog: Catalog) -> Prepared:
     """Validate, calibrate and summarise a batch."""
-    batch = Prepared([], dict(events.faults), [])
+    batch = Prepared([], dict(events.faults), [], [])
     ts = np.full(len(events), NO_TIME) if events.ts is None else events.ts
     unreadable = np.zeros(len(events), bool)
     unreadable[list(events.faults)] = True
     strays: list[Ints] = []
+    alike: dict[int, tuple[tuple[Model, ...], list[Ints]]] = {}
     # Beside named models, an unreadable row is not evidence that a nameless model exists.
     several = len(catalog.models) > 1 or (
         events.model is not None and DEFAULT_MODEL in catalog.models
@@ -135,30 +152,72 @@ def prepare(events: Events, catalog: Catalog) -> Prepared:
         if model := catalog.find(key):
             _prepare_model(events, model, rows, rows[~unreadable[rows]], ts, batch)
             continue
-        reason = f"the model has no baseline: {key[:LONGEST_KEY]!r}"
-        batch.rejects.update(dict.fromkeys(rows[~unreadable[rows]].tolist(), reason))
+        if models := catalog.stand_ins(key):
+            alike.setdefault(id(models[0]), (models, []))[1].append(rows[~unreadable[rows]])
+        else:
+            reason = f"the model has no baseline: {key[:LONGEST_KEY]!r}"
+            batch.rejects.update(dict.fromkeys(rows[~unreadable[rows]].tolist(), reason))
         if (unknown := unknown + 1) <= _MOST_UNKNOWN:
             batch.summaries.append(_among(key[:LONGEST_KEY], rows, ts))
         else:
             strays.append(rows)
+    for models, groups in alike.values():
+        _pass_through(events, models, np.sort(np.concatenate(groups)), ts, batch)
     if len(events) and (several or unnamed != DEFAULT_MODEL):
         batch.summaries.append(_among(NO_MODEL, np.concatenate([np.arange(0), *strays]), ts))
     return batch._replace(rejects=dict(sorted(batch.rejects.items())))
+
+
+def _valid(
+    events: Events, model: Model, rows: Ints, rejects: dict[int, str]
+) -> tuple[Ints, Floats]:
+    """The rows that a model can decide, and their probabilities. The others join ``rejects``."""
+    for name in model.fields:
+        known = np.isfinite(events.fields[name][rows]) if name in events.fields else rows < 0
+        reason = f"a field that the costs need is missing or not a finite number: {name}"
+        rejects.update(dict.fromkeys(rows[~known].tolist(), reason))
+        rows = rows[known]
+    raw, refused = probabilities(events, rows, model.baseline.classes, model.baseline.scale)
+    if refused:
+        rejects.update(refused)
+        rows = np.setdiff1d(rows, list(refused), assume_unique=True)
+    return rows, raw
+
+
+def decide_raw(
+    model: Model, rows: Ints, raw: Floats, segments: Ints, fields: Mapping[str, Floats], ts: Ints
+) -> Scored:
+    """Decide rows by the costs of a model that stands in for their own, and correct nothing."""
+    part = Calibrated(model, rows, raw, raw, segments, np.full(len(rows), -1), fields, ts, raw)
+    decision, policy = model.decide(raw, segments, fields), np.full(len(rows), NO_POLICY)
+    return Scored(**vars(part), corrected=raw, decision=decision, policy=policy)
+
+
+def _pass_through(
+    events: Events, models: Sequence[Model], left: Ints, ts: Ints, batch: Prepared
+) -> None:
+    """Decide each row as the first of ``models`` that can read it would, without a baseline."""
+    first: dict[int, str] = {}
+    for model in models:
+        rows, raw = _valid(events, model, left, first if model is models[0] else {})
+        if len(rows):
+            segments = np.zeros(len(rows), np.int64)
+            if events.segment is not None:
+                table = [model.baseline.segment_index.get(n, 0) for n in events.segment.names]
+                segments = events.segment.lookup(table, 0)[rows]
+            fields = {name: events.fields[name][rows] for name in model.fields}
+            batch.uncorrected.append(decide_raw(model, rows, raw, segments, fields, ts[rows]))
+        if not len(left := np.setdiff1d(left, rows, assume_unique=True)):
+            return
+    for row in left.tolist():
+        batch.rejects[row] = f"{first[row]} (its model has no baseline)"
 
 
 def _prepare_model(
     events: Events, model: Model, offered: Ints, rows: Ints, ts: Ints, batch: Prepared
 ) -> None:
     baseline = model.baseline
-    for name in model.fields:
-        known = np.isfinite(events.fields[name][rows]) if name in events.fields else rows < 0
-        reason = f"a field that the costs need is missing or not a finite number: {name}"
-        batch.rejects.update(dict.fromkeys(rows[~known].tolist(), reason))
-        rows = rows[known]
-    raw, refused = probabilities(events, rows, baseline.classes, baseline.scale)
-    if refused:
-        batch.rejects.update(refused)
-        rows = np.setdiff1d(rows, list(refused), assume_unique=True)
+    rows, raw = _valid(events, model, rows, batch.rejects)
     chosen = slice(None) if len(rows) == len(events) else rows
 
     offered_segments, unknown_segments = np.zeros(len(offered), np.int64), []
@@ -200,7 +259,7 @@ def _prepare_model(
 
 
 def _among(key: str, rows: Ints, ts: Ints) -> Summary:
-    """Rejected rows of no known model, with the runs of other rows between them as counts."""
+    """Rows of no known model, with the runs of other rows between them as counts."""
     ends = np.union1d(np.concatenate([rows, rows[rows > 0] - 1]), [len(ts) - 1])
     return replace(
         Summary.blank(key, ts[ends]),

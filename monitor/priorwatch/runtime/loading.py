@@ -38,7 +38,9 @@ def load_catalog(
         own = _settings_of(config, key)
         matrices = cost_matrices(config, key, baseline.classes.names)
         by_segment = {name: matrix for name, matrix in matrices.items() if name is not None}
-        models.append(Model(key, baseline, matrices[None], own.limits or config.limits, by_segment))
+        general = _general_costs(config, baseline.classes.names) if own.costs else None
+        limits = own.limits or config.limits
+        models.append(Model(key, baseline, matrices[None], limits, by_segment, general))
     if config.input.segment and not any(model.baseline.segments for model in models):
         raise InputError(
             f"the reference has no segments; make it from a log with the column "
@@ -53,6 +55,14 @@ def named_files(config: Config) -> list[str]:
     """Every file of data that the settings point to, so that no output replaces one."""
     named = [config.reference, config.labels.file, *(m.reference for m in config.models.values())]
     return [path for name in named if name for path in (name, *glob.glob(name))]
+
+
+def _general_costs(config: Config, classes: Sequence[str]) -> costs.CostMatrix:
+    """The top-level costs. If they are for other classes, every mistake costs the same."""
+    try:
+        return costs.build(config.costs, classes)
+    except InputError:
+        return costs.CostMatrix.zero_one(classes)
 
 
 def mismatches(config: Config, catalog: Catalog) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -58,6 +58,8 @@ class MonitorSettings(Section):
     """How long a model may send nothing. Unset: the daemon judges by the model's own gaps."""
     max_keys: Annotated[int, Field(ge=1)] = 10_000
     """The most models and segments followed."""
+    unknown_models: Literal["pass", "reject"] = "pass"
+    """Whether events of a model without a baseline are decided on their raw scores, or rejected."""
 
 
 class LimitSettings(Section):

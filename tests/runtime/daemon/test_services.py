@@ -149,7 +149,7 @@ def test_silence_is_reported_and_a_broken_model_leaves_the_others_alone(tmp_path
         daemon.write(json.dumps({"model": m, "score": 0.1}).encode() for m in (ODD, "stranger"))
         daemon.start().wait_for(lambda: daemon.metric("incidents_open", kind="silence"))
         assert daemon.metric("events_total", model=ODD) == 1
-        assert daemon.metric("rejected_total", reason="the model has no baseline") == 1
+        assert daemon.metric("uncorrected_total") == 1
         lint = [program("promtool"), "check", "metrics"]
         subprocess.run(lint, input=daemon.get("/metrics")[1], text=True, check=True)
         daemon.stop()
@@ -157,6 +157,7 @@ def test_silence_is_reported_and_a_broken_model_leaves_the_others_alone(tmp_path
         assert "has no baseline, so" in daemon.get("/")[1]
     told = {(each["model"], each["kind"]) for each in daemon.records("alerts")}
     assert told == {(ODD, "silence"), ("stranger", "data_quality")}
+    assert [each.get("uncorrected") for each in daemon.records("corrected")] == [None, True]
 
 
 def test_health_and_readiness_differ_and_there_is_no_server_unless_asked_for(monkeypatch):

@@ -82,8 +82,8 @@ class InputHealth(Struct):
                 incidents.resolve(topic, last, f"events of model {name!r} have stopped")
             else:
                 message = (
-                    f"model {name!r} has no baseline, so its events go to the rejects; "
-                    "add a reference for it and reload"
+                    f"model {name!r} has no baseline, so its events are neither corrected nor "
+                    "watched; add a reference for it and reload"
                 )
                 # The row tells one incident's id from the next, also where events have no times.
                 now, details = Point(0, times[index + 1]), {"cause": "unknown_model"}

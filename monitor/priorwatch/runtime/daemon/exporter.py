@@ -85,6 +85,7 @@ class Exposition:
             counts = {hook: getattr(tally, count) for hook, tally in self.hooks.items()}
             yield _metric(name, about, _by("hook", counts))
         yield _metric("events_total", "Events scored.", _by("model", view.events))
+        yield _metric("uncorrected_total", "Events without a baseline.", _one(view.uncorrected))
         yield _metric("rejected_total", "Rows rejected.", _by("reason", view.rejects))
         yield _metric("gaps_total", "Times that rows may have been lost.", _by("source", view.gaps))
         yield _metric("lag", "Unread Kafka messages or file bytes.", _by("source", view.lag))

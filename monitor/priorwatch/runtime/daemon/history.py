@@ -33,6 +33,7 @@ class View:
     alerts: deque[Alert] = field(default_factory=lambda: deque(maxlen=_RECENT))
     timelines: dict[str, trace.Trace] = field(default_factory=dict)
     events: Counter[str] = field(default_factory=Counter)
+    uncorrected: int = 0
     rejects: Counter[str] = field(default_factory=Counter)
     gaps: Counter[str] = field(default_factory=Counter)
     lag: dict[str, float] = field(default_factory=dict)
@@ -56,6 +57,9 @@ class History:
         with self._lock:
             events = self._now.events
             for part in parts:
+                if part.uncorrected:
+                    self._now.uncorrected += len(part.rows)
+                    continue
                 name = part.model.name
                 events[name if name in events or len(events) < most_models else ""] += len(
                     part.rows

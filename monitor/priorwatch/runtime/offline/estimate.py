@@ -35,7 +35,7 @@ def estimate(logs: Sequence[str], config: Config, folder: Path) -> dict[str, Any
     with open_results(catalog, folder) as rows:
         for chunk in open_logs(logs, config, copies):
             scoring = score(chunk.events, catalog, estimator.book)
-            rows.add(chunk, scoring.parts, scoring.rejects)
+            rows.add(chunk, scoring.decided, scoring.rejects)
     summary = rows.summary(records)
     summary["warnings"] += mismatches(config, catalog)
     write_summary(summary, folder)

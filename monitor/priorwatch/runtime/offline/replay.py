@@ -160,7 +160,7 @@ def replay(
         for chunk in chunks:
             order.add(chunk.events.ts)
             output = engine.feed(chunk.events)
-            rows.add(chunk, output.parts, output.rejects)
+            rows.add(chunk, output.decided, output.rejects)
             periods.add(output.parts, output.update.timelines)
             journal.add(output.update)
             send(output.update.alerts)

@@ -34,13 +34,15 @@ class Results:
         self._overlap = Overlap()
         self._reasons: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
-        self._read = self._strange_labels = 0
+        self._read = self._uncorrected = self._strange_labels = 0
         self._last: Chunk | None = None
 
     def add(self, chunk: Chunk, parts: list[Scored], rejects: Mapping[int, str]) -> None:
         """Write what became of one chunk."""
         if len(rejects) < len(chunk.rows):
             self._scores.write(*self._layout.columns(chunk, parts))
+            self._uncorrected += sum(len(part.rows) for part in parts if part.uncorrected)
+            parts = [part for part in parts if not part.uncorrected]
             self.backtest.add(parts)
             for part in parts:
                 self._overlap.add(part.model.name, part.model.baseline, part.raw, part.ts)
@@ -76,13 +78,17 @@ class Results:
         largest = max(models, key=lambda record: record["rows"], default={})
         rejected = self._reasons.total()
         strange = f"{self._strange_labels:,} labels name no class of their model, and are ignored"
+        raw = f"{self._uncorrected:,} rows have no baseline, and were decided on their raw scores"
         return {
             "read": self._read,
             "rows": self._read - rejected,
+            "uncorrected": self._uncorrected,
             "rejected": rejected,
             "rejected_by_reason": dict(self._reasons.most_common()),
             "rejected_examples": self._examples,
-            "warnings": [strange] * bool(self._strange_labels) + self._overlap.warnings(),
+            "warnings": [strange] * bool(self._strange_labels)
+            + [raw] * bool(self._uncorrected)
+            + self._overlap.warnings(),
             "model": largest.get("model"),
             **{key: largest.get(key) for key in ("estimate", "low", "high", "applied")},
             **{key: largest.get(key) for key in ("threshold", "raw_threshold")},

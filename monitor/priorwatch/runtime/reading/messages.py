@@ -18,6 +18,7 @@ from priorwatch_connectors.files.jsonlines import MAX_DEPTH, parse_line
 from priorwatch_connectors.files.rows import Fault
 
 _NUMBER_BYTES = 24
+_UNCORRECTED = b',"uncorrected":true}'
 _EVENT_BYTES = 300
 """About what an event takes in memory, beside its text."""
 _ERRORS = (msgspec.DecodeError, RecursionError, ValueError)
@@ -148,7 +149,7 @@ class Annotators:
     """Adds what was made of each event to its JSON, for any model of a catalog."""
 
     def __init__(self, catalog: Catalog) -> None:
-        models = catalog.models.values()
+        models = [*catalog.models.values(), *catalog.generic]
         self._by_baseline = {model.baseline.fingerprint: _Annotator(model) for model in models}
         actions = {action for model in models for action in model.costs.actions}
         self.room = max(each.room for each in self._by_baseline.values())
@@ -179,7 +180,7 @@ class _Annotator:
         self._per_class = classes.per_class
         suffixes = [f"_{name}" for name in classes.names] if classes.per_class else [""]
         names = [kind + suffix for kind in ("calibrated", "corrected") for suffix in suffixes]
-        self._names = frozenset([*names, "decision", "policy"])
+        self._names = frozenset([*names, "decision", "policy", "uncorrected"])
         fields = b"".join(b",%b:%%b" % _encode(name).replace(b"%", b"%%") for name in names)
         self._template = b"%b" + fields + b',"decision":%b,"policy":%d}'
         self.room = len(self._template) + _NUMBER_BYTES * (len(names) + 2)
@@ -204,7 +205,8 @@ class _Annotator:
         else:
             numbers = _spelt(part.calibrated[:, 1]), _spelt(part.corrected[:, 1])
             columns = zip(heads, *numbers, decisions, part.policy.tolist(), strict=True)
-        return list(map(self._template.__mod__, columns))
+        template = self._template[:-1] + _UNCORRECTED if part.uncorrected else self._template
+        return list(map(template.__mod__, columns))
 
     def _make_way(self, body: bytes) -> bytes:
         """Keep an event's own ``decision``, say, as ``input_decision``."""

@@ -93,3 +93,21 @@ def test_without_a_learner_that_is_named_and_only_a_backlog_waits(deploy, topic,
         metrics = urllib3.request("GET", url + "/metrics").data.decode()
         assert f'priorwatch_lag{{source="learner"}} {scored}.0' in metrics
     app.settle(7400)
+
+
+def test_a_new_version_is_passed_on_with_an_alert(deploy, baseline, client):
+    settings = (
+        f'input.version = "v"\ncosts = {{fp = 1, fn = 9}}\nmodels."m@1".reference = "{baseline}"\n'
+    )
+    app = deploy(client=client, extra=settings)
+    app.config.write_text(app.config.read_text().partition("\n")[2])  # No other reference.
+    app.write({"model": "m", "v": v, "score": p} for v, p in [(1, 0.5), (2, 0.09), (2, 0.11)])
+    app.start()
+    (alert,) = until(lambda: app.incidents("data_quality"))
+    assert (alert["model"], alert["details"]["cause"]) == ("m@2", "unknown_model")
+    known, *new = app.records("corrected")
+    assert "uncorrected" not in known and app.records("rejected") == []
+    marks = [
+        [each[key] for key in ("corrected", "decision", "policy", "uncorrected")] for each in new
+    ]
+    assert marks == [[0.09, 0, -1, True], [0.11, 1, -1, True]]

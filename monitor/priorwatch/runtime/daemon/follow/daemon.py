@@ -182,9 +182,9 @@ class _Daemon:
             late = True
         if (batch := self._take("events", self._block_bytes)) and len(batch.events):
             output = self._engine.feed(batch.events)
-            self._lines[CORRECTED] += batch.corrected(output.parts, self)
+            self._lines[CORRECTED] += batch.corrected(output.decided, self)
             self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))
-            self._services.scored(output.parts, output.rejects)
+            self._services.scored(output.decided, output.rejects)
             self._note(output.update)
         if not batch or events.behind < _CAUGHT_UP_BYTES:
             late = late or self._read_labels()

@@ -233,7 +233,7 @@ class BatchScorer:
         events = replace(events, ts=np.concatenate(times))
         scoring = score(events, self.setup.catalog, self.book)
 
-        outputs = self._annotators.annotate(scoring.parts, batch.bodies, batch.records)
+        outputs = self._annotators.annotate(scoring.decided, batch.bodies, batch.records)
         for piece in batch.pieces:
             self._send(producer, piece, outputs[piece.start :][: len(piece.parsed.bodies)])
         if scoring.rejects:

@@ -198,7 +198,7 @@ class _Scorer:
                 worker.slack = None
             self._open_since = None
         for scoring in self._scored:
-            worker.services.scored(scoring.parts, scoring.rejects)
+            worker.services.scored(scoring.decided, scoring.rejects)
         self._scored, self._told = [], marks
         self._answered = progress.question if progress else None
         self._commit_at = now + self._interval
