@@ -27,7 +27,7 @@ from priorwatch.engine.shift.evidence import Evidence, Findings, Stages
 from priorwatch.engine.shift.lifecycle import Phase
 from priorwatch.engine.shift.shrinkage import FACTORS
 from priorwatch.engine.status import Latest
-from priorwatch.engine.timeline import build_timeline, expected_at
+from priorwatch.engine.timeline import build_timeline, expected_at, expected_under
 from priorwatch.stats.correction import logit
 
 
@@ -78,6 +78,8 @@ class ModelLearner:
         state.labels = self._labels.state if self._labels else None
         if state.recent is not None and state.recent.costs.shape[1] != len(model.fields):
             state.recent = None
+        if self._unsent:
+            self._expect()
 
     @property
     def now(self) -> Point:
@@ -121,6 +123,7 @@ class ModelLearner:
         if command.action == "release":
             self._schedule.regret[:] = np.inf
         self._issue()
+        self._expect()
         return self.drain()
 
     def drain(self, *timelines: Timeline) -> Update:
@@ -136,6 +139,12 @@ class ModelLearner:
         recent = Summary.join([self.state.recent, rows]) if self.state.recent else rows
         self.state.recent = recent.take(np.arange(len(recent))[-window:])
         return recent
+
+    def _expect(self) -> None:
+        """Restate the expected performance for a policy that came without a block."""
+        if self._latest.expected:
+            shares = self._latest.shares[:, 0]
+            self._latest.expected = expected_under(self.table, self._metrics, shares)
 
     def _issue(self) -> list[Policy]:
         issued = self._actuator.drain()
@@ -202,7 +211,7 @@ class ModelLearner:
 
     def _status(self, segment: int) -> Status:
         baseline, latest, stages = self.model.baseline, self._latest, self._evidence.stages
-        name = baseline.segment_name(segment)
+        name, hold = baseline.segment_name(segment), self._actuator.hold(segment)
         estimate, low, high = map(baseline.named, latest.shares[:, segment])
         accepted = np.isfinite(stages.gauge.normal.rows[segment])
         observed, fitted = stages.gauge.windows.recent_cells(segment, self._evidence.components)
@@ -223,7 +232,8 @@ class ModelLearner:
             correction=dict(zip(FACTORS, latest.factors[segment].tolist(), strict=True)),
             accepted=baseline.named(stages.usual[segment]) if accepted else None,
             policy=self._policies[segment],
-            frozen=segment in self._actuator.frozen,
+            frozen=hold is not None,
+            hold=hold,
             incidents=[alert for alert in self.incidents.open.values() if alert.segment == name],
             expected={},
             labels={},

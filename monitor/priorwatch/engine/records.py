@@ -107,6 +107,8 @@ class Status(Struct, Plain, frozen=True, kw_only=True):
     policy: Policy
     frozen: bool
     """Whether an operator holds the policy."""
+    hold: dict[str, object] | None
+    """The order that holds it: its ``reason``, with the note, and its ``row`` and ``ts``."""
     incidents: list[Alert]
     expected: dict[str, float | None]
     """Label-free performance; empty under a gross fault."""

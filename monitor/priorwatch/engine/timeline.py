@@ -1,11 +1,12 @@
 """One model's blocks as the columns of its timeline."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from priorwatch.arrays import Bools
+from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.rules import RuleTable, in_force
@@ -53,11 +54,9 @@ def build_timeline(
     # Expected performance rests on the whole model's reference.
     shown = np.flatnonzero(reliable & (blocks.segment == 0))
     used, rule = np.unique(index[shown], return_inverse=True)
-    log_weights = np.log(table.weights[used])
-    log_weights[:, 0] += np.log(table.caution[used])
     chosen = slice(None) if len(shown) == len(index) else shown
     estimate, low, high = (values[chosen] for values in found.shares[:3])
-    figures = metrics.columns(estimate, low, high, table.power[used], log_weights, rule)
+    figures = metrics.columns(estimate, low, high, *_rules(table, used), rule)
     for name, values in figures.items():
         columns[name] = np.full(len(index), np.nan, np.float32)
         columns[name][chosen] = values
@@ -68,9 +67,29 @@ def build_timeline(
 
 def expected_at(timeline: Timeline, block: int) -> dict[str, float | None]:
     """One block's label-free performance; empty if it is withheld."""
+    return _expected(timeline.columns, block)
+
+
+def expected_under(
+    table: RuleTable, metrics: ExpectedMetrics, shares: Floats
+) -> dict[str, float | None]:
+    """The same for the whole model's policy, given ``(3, K)``: an estimate and its two ends."""
+    whole = np.zeros(1, np.int64)
+    estimate, low, high = shares[:, None]
+    return _expected(metrics.columns(estimate, low, high, *_rules(table, whole), whole), 0)
+
+
+def _rules(table: RuleTable, used: Ints) -> tuple[Floats, Floats]:
+    """Some policies' powers and log weights, as their decisions have them."""
+    log_weights = np.log(table.weights[used])
+    log_weights[:, 0] += np.log(table.caution[used])
+    return table.power[used], log_weights
+
+
+def _expected(columns: Mapping[str, NDArray[Any]], block: int) -> dict[str, float | None]:
     values = {
         name: float(f"{column[block]:.6g}")
-        for name, column in timeline.columns.items()
+        for name, column in columns.items()
         if name.startswith(("expected_", "unadjusted_"))
     }
     known = {name: None if np.isnan(value) else value for name, value in values.items()}

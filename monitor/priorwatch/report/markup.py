@@ -150,7 +150,7 @@ def _assets() -> tuple[str, str]:
     def read(*names: str) -> str:
         return "\n".join((Path(__file__).parent / "assets" / n).read_text("utf-8") for n in names)
 
-    script = read("uplot/uPlot.iife.min.js", "charts.js", "page.js")
+    script = read("uplot/uPlot.iife.min.js", "charts.js", "page.js", "live.js")
     return read("uplot/uPlot.min.css", "page.css"), f"/* uPlot\n{read('uplot/LICENSE')}*/\n{script}"
 
 

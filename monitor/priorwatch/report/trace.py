@@ -7,6 +7,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.records import Timeline
+from priorwatch.engine.rows.events import Coded
 
 _POINTS = 750
 _RECENT = 250
@@ -36,6 +37,18 @@ class Trace(NamedTuple):
         """The blocks of one segment, or of the whole model."""
         code = -1 if segment is None else self.segments.index(segment)
         return Columns(self.names, self._thinned([p[:, p[-1] == code] for p in self.pieces]))
+
+    def since(self, row: int) -> "Trace":
+        """The blocks that end after ``row``, thinned, in one piece."""
+        place = self.names["row"]
+        pieces = [piece[:, piece[place] > row] for piece in self.pieces]
+        return self._replace(pieces=(self._thinned(pieces),))
+
+    def timeline(self, model: str) -> Timeline:
+        """Its blocks, as ``extend`` takes them."""
+        *columns, codes = np.concatenate(self.pieces, axis=1)
+        segment = Coded(codes.astype(np.int64), self.segments) if self.segments else None
+        return Timeline(model, dict(zip(self.names, columns, strict=True)), segment)
 
     def _thinned(self, pieces: Sequence[Floats]) -> Floats:
         table = np.concatenate(pieces, axis=1)

@@ -31,6 +31,8 @@ class PolicyLedger(Struct):
     current: list[Draft] = []
     history: list[Draft] = []
     frozen: set[int] = set()
+    orders: dict[int, Draft] = {}
+    """What froze each of those. A later policy may give another reason."""
     next_version: int = 0
     caution: float = 1.0
     terms: str = ""
@@ -63,10 +65,13 @@ class Actuator:
                 self._issue(draft.segment, rule, now, "the configuration changed")
         ledger.terms = terms
 
-    @property
-    def frozen(self) -> set[int]:
-        """The segments whose policy an operator holds."""
-        return self._ledger.frozen
+    def hold(self, segment: int) -> dict[str, object] | None:
+        """The order by which an operator holds a segment's policy, if one does."""
+        ledger = self._ledger
+        if segment not in ledger.frozen:
+            return None
+        order = ledger.orders.get(segment, ledger.current[segment])
+        return {"reason": order.reason, "row": order.row, "ts": order.ts}
 
     def consider(
         self, segment: int, target: Rule, now: Point, reason: str, recent: Summary | None
@@ -120,6 +125,10 @@ class Actuator:
         note = f": {command.note[:500]}" if command.note else ""
         for segment, rule in zip(segments, rules, strict=True):
             self._issue(segment, rule, now, f"{reason} by an operator{note}")
+            if segment not in ledger.frozen:
+                ledger.orders.pop(segment, None)
+            elif command.action != "accept":
+                ledger.orders[segment] = ledger.current[segment]
 
     def drain(self) -> list[Policy]:
         """The policies issued since the last call."""

@@ -47,7 +47,7 @@ RECORDS = {
     "InputHealth": """accepted{0:} rejected{0:} share read_then holds suspect heard heard_rows
         longest_gap segments models""",
     "Sightings": "last patience",
-    "PolicyLedger": "current history frozen{0:S} next_version caution terms",
+    "PolicyLedger": "current history frozen{0:S} orders next_version caution terms",
     "Draft": "segment{0:S} rule version row ts reason",
     "Rule": "prior:share[K] power caution",
     "Schedule": """prior:share[S,K] power:float[S] regret:float[S] unreviewed:int[S] code:int[S]
