@@ -54,10 +54,12 @@ def library(bench):
         ("costs by amount", lambda score: priced.correct(score, amount=40), scores[:2000]),
         ("10 classes", wide.correct, draw(even, even, 2000)[0]),
     ):
-        most = 0.1 if items.ndim == 1 else None
+        most = 0.1 if items.ndim == 1 else 0.15
         yield Row(f"`Monitor.correct`, {work}", cost(call, items.tolist()), "µs", *beside, most)
 
     stable = draw(0.02, 0.02, 100_000)[0]
+    ours = cost(priorwatch.Monitor(*reference).update, stable[:6400, None])
+    yield Row("`Monitor.update`, one row", ours, "µs", *beside, 0.5)
     beside = "ADWIN", cost(drift.ADWIN().update, stable.tolist())
     for size in (100, 10_000):
         ours = cost(priorwatch.Monitor(*reference).update, stable.reshape(-1, size), size)

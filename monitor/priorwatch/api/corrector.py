@@ -59,14 +59,17 @@ class _Route:
         if (found := self._quickly(score, fields)) is None:
             return None
         calibrated, corrected, choice = found
-        return Result(
-            np.array([calibrated]),
-            np.array([corrected]),
-            None if isinstance(score, float) else self._order[0],
-            self._decisions[choice : choice + 1].copy(),
-            np.array([self.policy.version]),
-            {},
+        # A frozen class's own constructor would take longer than the arithmetic.
+        result = object.__new__(Result)
+        vars(result).update(
+            calibrated=np.array([calibrated]),
+            corrected=np.array([corrected]),
+            classes=None if isinstance(score, float) else self._order[0],
+            decision=self._decisions[choice : choice + 1].copy(),
+            policy=np.array([self.policy.version]),
+            rejects={},
         )
+        return result
 
     def _quickly(self, score: Any, fields: Mapping[str, Any]) -> tuple[Any, Any, int] | None:
         """Scores in the shape given, and an action. What is doubtful is left to the scorer."""

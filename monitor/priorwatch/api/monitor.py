@@ -23,13 +23,14 @@ from priorwatch.config import load_config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.convertible import Records
 from priorwatch.engine.pipeline import Engine
-from priorwatch.engine.records import Alert, Command, Policy, Status, Update
+from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
 from priorwatch.engine.reference.baseline import Baseline, dump_baselines, load_baselines
 from priorwatch.engine.scorer import Scored
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.history import History
 from priorwatch.runtime.loading import load_catalog
+from priorwatch.runtime.outputs import joined_timeline
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from priorwatch.api.notebook import ReportPage
 
 MOST_ALERTS = 1000
+_BLOCKS_AT_ONCE = 64
+"""Adding one block to the report's charts costs nearly as much as adding this many."""
 _SAVED_SETTINGS = {"input", "costs", "monitor", "limits", "labels", "models"}
 """None of these holds a secret."""
 
@@ -95,6 +98,8 @@ class Monitor(Serving):
         self._engine, self._lock = engine, threading.Lock()
         self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
         self._history, self._singles = History(), SingleRows(config.input)
+        self._uncharted: dict[str, list[Timeline]] = {}
+        self._blocks = 0
         self._untold: list[Update] = []
 
     def update(self, scores: Any, /, **columns: Any) -> Result:
@@ -206,7 +211,9 @@ class Monitor(Serving):
         """The page of the stream so far. It shows in a notebook, and is saved at ``path``."""
         from priorwatch.api.notebook import report_so_far
 
-        self._history.set_statuses(self.statuses())
+        with self._caught_up():
+            self._chart()
+            self._history.set_statuses(self._engine.learner.status())
         report = report_so_far(self._history.view(), self._setup.catalog, self.alerts)
         if path is not None:
             report.save(path)
@@ -261,8 +268,17 @@ class Monitor(Serving):
     def _note(self, update: Update) -> Update:
         self._corrector = self._corrector.after(update.policies)
         self._alerts += update.alerts
-        self._history.add(update)
+        self._history.add(update._replace(timelines=[]))
+        for timeline in update.timelines:
+            self._uncharted.setdefault(timeline.model, []).append(timeline)
+            self._blocks += len(timeline.columns["row"])
+        if self._blocks >= _BLOCKS_AT_ONCE:
+            self._chart()
         return update
+
+    def _chart(self) -> None:
+        self._history.add(Update([], [], list(map(joined_timeline, self._uncharted.values()))))
+        self._uncharted, self._blocks = {}, 0
 
     @keywords_in_errors()
     def save(self, path: Pathname) -> None:

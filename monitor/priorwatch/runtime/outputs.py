@@ -153,6 +153,16 @@ def timeline_columns(timeline: Timeline) -> dict[str, pa.Array]:
     return columns
 
 
+def joined_timeline(parts: Sequence[Timeline]) -> Timeline:
+    """The columns of one model's timelines, one after another."""
+    model, names, segment, *_ = parts[0]
+    columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in names}
+    if segment is not None:
+        codes = np.concatenate([p.segment.codes for p in parts if p.segment is not None])
+        segment = Coded(codes, segment.names)
+    return Timeline(model, columns, segment)
+
+
 class TimelineTable:
     """Writes blocks or periods. With many models, each one's few wait for more."""
 
@@ -172,12 +182,7 @@ class TimelineTable:
     def flush(self) -> None:
         """Write all that waits."""
         for model, parts in self._held.items():
-            _, names, segment, _ = parts[0]
-            columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in names}
-            if segment is not None:
-                codes = np.concatenate([p.segment.codes for p in parts if p.segment is not None])
-                segment = Coded(codes, segment.names)
-            self._writer.write(timeline_columns(Timeline(model, columns, segment)), group=model)
+            self._writer.write(timeline_columns(joined_timeline(parts)), group=model)
         self._held, self._cells = {}, 0
 
 
