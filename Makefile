@@ -3,9 +3,10 @@ PORT ?= 9092
 BIN := .venv/bin
 LOWEST := .venv/lowest
 # Between them, these put every dependency to work.
-QUICK := tests/stats tests/connectors tests/runtime/reading tests/engine/labels tests/engine/stored \
-    tests/engine/test_kernel.py tests/test_config.py tests/cli/test_sources.py \
-    tests/api/test_wrappers.py tests/runtime/daemon/follow/test_gaps.py
+QUICK := tests/stats tests/connectors/files tests/connectors/follow tests/connectors/hooks \
+    tests/runtime/reading tests/engine/labels tests/engine/stored tests/engine/test_kernel.py \
+    tests/test_config.py tests/cli/test_sources.py tests/api/test_wrappers.py \
+    tests/runtime/daemon/follow/test_gaps.py
 
 .PHONY: demo test test-bounds test-lowest lint broker
 

@@ -20,6 +20,7 @@ RUN cd "$(mktemp -d)" \
     && priorwatch fit reference.csv \
     && priorwatch estimate stream.csv --reference baseline.json --out estimated \
     && priorwatch replay stream.csv --reference baseline.json --label-delay 1000 --out replayed \
+    && priorwatch replay stream.csv --reference reference.csv --segment label --out segmented \
     && rm -r "$PWD"
 ENTRYPOINT ["priorwatch"]
 CMD ["--help"]
