@@ -42,6 +42,8 @@ def _rest(canaries: Sequence[Record]) -> str:
 
 def _sentence(pair: Record) -> str:
     names = {side: f"version {clip(pair[side], 30)}" for side in ("old", "new")}
+    for side in pair["uncorrected"]:
+        names[side] += " (uncorrected)"
     words, cost, flagged = (
         _VERDICTS[pair["verdict"]][2].format(**names),
         pair["cost"],

@@ -27,7 +27,11 @@ def compared(version, labels, decisions, costs=(COSTS, COSTS), batch=10**9, sele
             rows = np.flatnonzero(own == code)
             model = SimpleNamespace(name=f"m@v{code + 9}", costs=costs[code % 2], segment_costs={})
             outcome = {"labels": labels[start + rows], "decision": decisions[start + rows]}
-            parts.append(SimpleNamespace(model=model, rows=rows, segment=0, fields={}, **outcome))
+            parts.append(
+                SimpleNamespace(
+                    model=model, rows=rows, segment=0, fields={}, uncorrected=False, **outcome
+                )
+            )
         canaries.add(parts)
     return canaries.summary(selective)
 
@@ -136,3 +140,10 @@ def test_a_replay_says_which_version_is_better(tmp_path, prior):
     assert pair["verdict"] == "new_is_better" and pair["recall"]["low"] > 0
     assert "fraud: version <2> is better than version 1; its cost is -" in run.out
     assert "Version <2> is better than version 1" in Report(tmp_path / "report.html").text
+
+    # A canary that is too new to have a baseline is judged by its raw scores.
+    pq.write_table(pq.read_table(flags[1], filters=[("release", "=", "1")]), flags[1])
+    run = priorwatch("replay", tmp_path / "stream", *flags, "--out", tmp_path)
+    [raw] = json.loads((tmp_path / "summary.json").read_text())["canaries"]
+    assert raw["labelled"] == pair["labelled"] and raw["cost"]["old"] == pair["cost"]["old"]
+    assert "version <2> (uncorrected) is better than version 1;" in run.out

@@ -8,12 +8,15 @@ a canary whose share of the traffic grows is not blamed for the hours in which i
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Floats, Ints, order_by
 from priorwatch.engine.catalog import Model
+from priorwatch.engine.rows.events import Events
+from priorwatch.engine.rows.keys import LONGEST_KEY, rows_by_model
 from priorwatch.engine.scorer import Scored
 from priorwatch.metrics.comparison import Sums, compare
 from priorwatch.runtime.offline.tally import paid, sides
@@ -65,6 +68,7 @@ class _Rollout:
         self.pairs: dict[tuple[int, int], _Pair] = {}
         self.born: list[int] = []
         """For each version, how many whole cells of rows came before its first."""
+        self.uncorrected: set[str] = set()
         self._codes: dict[str, int] = {}
         self._open: list[_Rows] = []
         self._rows = self._sides = 0
@@ -77,6 +81,7 @@ class _Rollout:
                 start = before if len(self.models) == 1 else start
                 self._codes[part.model.name] = len(self.models)
                 self.models.append(part.model)
+                self.uncorrected |= {part.model.name} if part.uncorrected else set()
                 self.born.append((self._rows + before) // CELL)
         self._rows += sum(len(part.rows) for part in parts)
         if len(self.models) < 2:
@@ -165,8 +170,40 @@ class Canaries:
                 doubt = "selective_labels" if {old.name, new.name} & {*selective} else None
                 doubt = doubt if _priced_alike(old, new) else "other_costs"
                 found = compare(pair.stretches[:, order], pair.counts[order], doubt)
+                found["uncorrected"] = [
+                    side
+                    for side, m in (("old", old), ("new", new))
+                    if m.name in rollout.uncorrected
+                ]
                 records.append({"model": name, "old": versions[0], "new": versions[1], **found})
         return records
+
+
+def by_own_name(parts: Sequence[Scored], events: Events) -> list[Scored]:
+    """Give the rows of each version that has no baseline its name back, and their labels."""
+    named = [part for part in parts if not part.uncorrected]
+    if events.version is None or len(named) == len(parts):
+        return named
+    keys = rows_by_model(events)
+    owner = np.zeros(len(events), np.int64)
+    for code, rows in enumerate(keys.values()):
+        owner[rows] = code
+    names = list(keys)
+    for part in parts:
+        # A stand-in without a name serves models of which no version has a baseline.
+        if not (part.uncorrected and part.model.name):
+            continue
+        labels = np.full(len(events), -1)
+        if events.label is not None:
+            labels = part.model.baseline.classes.bind(events.label)
+        order = order_by(codes := owner[part.rows])
+        for own in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+            columns = {k: v[own] for k, v in vars(part).items() if isinstance(v, np.ndarray)}
+            columns["labels"] = labels[part.rows[own]]
+            model = replace(part.model, name=names[codes[own[0]]][:LONGEST_KEY])
+            fields = {name: values[own] for name, values in part.fields.items()}
+            named.append(replace(part, model=model, fields=fields, **columns))
+    return named
 
 
 def _natural(name: str) -> list[str]:

@@ -13,7 +13,7 @@ from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.reference.overlap import Overlap
 from priorwatch.engine.scorer import Scored
 from priorwatch.runtime.offline.backtest import Backtest
-from priorwatch.runtime.offline.canary import Canaries
+from priorwatch.runtime.offline.canary import Canaries, by_own_name
 from priorwatch.runtime.outputs import ScoreTable, encode_lines, reject_records
 from priorwatch.runtime.reading.logfile import Chunk
 from priorwatch_connectors.files.tables import TableWriter
@@ -42,11 +42,11 @@ class Results:
         if len(rejects) < len(chunk.rows):
             self._scores.write(*self._layout.columns(chunk, parts))
             self._uncorrected += sum(len(part.rows) for part in parts if part.uncorrected)
+            self._canaries.add(by_own_name(parts, chunk.events))
             parts = [part for part in parts if not part.uncorrected]
             self.backtest.add(parts)
             for part in parts:
                 self._overlap.add(part.model.name, part.model.baseline, part.raw, part.ts)
-            self._canaries.add(parts)
         self._rejected.write(encode_lines(list(reject_records(chunk, rejects, self._read))))
         for row in sorted(rejects):
             # What follows the colon is the row's own value.
