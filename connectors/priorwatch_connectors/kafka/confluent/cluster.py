@@ -33,7 +33,11 @@ _log.addFilter(lambda record: "CONFWARN" not in record.getMessage())
 
 def _token(connection: Connection, _: str) -> tuple[str, float, str, dict[str, str]]:
     assert connection.token
-    return *connection.token(), "", dict(connection.extensions)
+    try:
+        return *connection.token(), "", dict(connection.extensions)
+    except (ConnectorError, Interrupted) as error:
+        _log.logger.warning(str(error))  # The client tries again, and keeps the cause to itself.
+        raise
 
 
 class ConfluentCluster(Cluster):
