@@ -17,6 +17,8 @@ _FLOORS = (1e-15, 1e-8, 1e-5, 1e-3, 1e-2)
 _BIAS_SCALES = (3.0, 0.5, 0.15)
 _PLENTY = 200
 """With this many rows of both classes, shrinking toward the model's own scores gains nothing."""
+_SMALL, _AS_IT_IS = 500, 1e-3
+"""With fewer rows, a model is left as it is unless calibration clearly wins."""
 _LEAST_SLOPE = 1e-3
 _SEARCH_CELLS = 150_000
 """Methods are compared on at most this many scores; the winner is fitted on all."""
@@ -56,7 +58,8 @@ def fit_calibration(
 
     Cross-validation chooses among temperature with bias (Alexandari et al., 2020), beta
     calibration (Kull et al., 2017) and a monotone tree. The simplest is kept unless another is
-    better by two standard errors. On a small reference the map is shrunk toward the model's own.
+    better by two standard errors. On a small reference the map is shrunk toward the model's own,
+    and on a very small one that is the simplest.
 
     >>> scores = [[0.99, 0.01]] * 500 + [[0.01, 0.99]] * 500
     >>> labels = [0] * 400 + [1] * 100 + [0] * 100 + [1] * 400
@@ -82,6 +85,9 @@ def fit_calibration(
     if classes == 2 and np.bincount(rows.labels, rows.weights).min() < _PLENTY:
         choices = [best._replace(bias_scale=scale) for scale in _BIAS_SCALES]
         best = min(choices, key=lambda choice: trial.weights @ held_out(choice))
+        untouched = best._replace(bias_scale=_AS_IT_IS)
+        if rows.weights.sum() < _SMALL and not trial.gains(held_out(untouched) - held_out(best), 2):
+            best = untouched
     simplest = _fit(trial, best, start).losses
     for rival in () if method else _RIVALS:
         choice = best._replace(method=rival)
