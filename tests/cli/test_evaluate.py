@@ -213,7 +213,7 @@ def test_a_reference_gives_figures_without_labels(save):
     assert found["expected_cost"] < found["unadjusted_cost"]
 
 
-def test_label_free_figures_are_withheld_under_other_drift(save):
+def test_label_free_figures_are_withheld_under_a_gross_fault(save):
     log = frame(rows=20_000, seed=1).assign(score=lambda rows: rows.score**0.2)
     found = evaluated(save(log), "--reference", save(frame(rows=20_000), "ref.parquet"))
     assert found["expected_precision"] is None

@@ -62,6 +62,9 @@ class Estimate(Struct, Plain, frozen=True, kw_only=True):
     p_value: float
     shifted: bool
     reliable: bool
+    """Whether a new prior explains the scores. If not, the interval is wider."""
+    broken: bool
+    """Whether the scores are nothing like the reference's, and so say nothing."""
     contested: bool
     """Shifted, but a drift in the inputs of so weak a model would look the same."""
     misfit: float
@@ -220,6 +223,7 @@ class BatchEstimator:
             p_value=test.p_value,
             shifted=shifted,
             reliable=not (drifted or baseline.too_weak),
+            broken=bool(signs.misfit[0] == FAULT),
             contested=shifted and not drifted and correction["belief"] < 0.5,
             misfit=misfit,
             rows_needed=rows_needed(reference),

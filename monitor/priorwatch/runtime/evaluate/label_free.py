@@ -32,19 +32,17 @@ def label_free(estimator: BatchEstimator, model: Model, threshold: float | None)
         reason = "it needs a reference log, not only a training prior"
     elif lacking := set(model.costs.fields).difference(baseline.sample.fields):
         reason = f"the reference lacks {min(lacking)}; a baseline needs the costs given to fit"
-    elif baseline.too_weak:
-        reason = "withheld: the model is too weak to reveal its priors"
-    elif not found.reliable:
-        reason = "withheld: the scores changed in a way that a prior shift does not explain"
-    outlook = ExpectedMetrics(baseline.sample, model.costs)
+    elif found.broken:
+        reason = "withheld: the scores look broken"
+    metrics = ExpectedMetrics(baseline.sample, model.costs)
     estimate, low, high = (
         np.array([[shares[name] for name in names]]) for shares in priors.values()
     )
 
     def add(prefix: str, log_weights: list[float]) -> None:
         rule = np.ones(1), np.array([log_weights]), np.zeros(1, np.int64)
-        for name, [value] in outlook.columns(estimate, low, high, *rule).items():
-            shown = value if found.reliable else math.nan
+        for name, [value] in metrics.columns(estimate, low, high, *rule).items():
+            shown = math.nan if found.broken else value
             figures.put(name.replace("expected", prefix), shown, reason)
 
     add("expected", np.log(estimator.book.table(model).weights[0]).tolist())
