@@ -105,6 +105,15 @@ def test_an_open_incident_hides_no_further_change(first, fault):
     assert 20_000 < told[1] < 21_500
 
 
+def test_a_change_that_creeps_on_is_told_again():
+    baseline, scores, _ = simulated(0.02, np.geomspace(0.02, 0.3, 300_000))
+
+    alerts = run(catalog(baseline), events(scores)).alerts
+
+    assert len({alert.id for alert in alerts}) == 1 and 2 < len(alerts) < 15
+    assert alerts[-1].details["classes"]["1"]["estimate"] > 0.15
+
+
 def bursts(prior, rows, size, rng):
     scores, labels = simulate(steps((prior, rows)), reference_prior=0.02, rng=rng)
     chosen = np.arange(rows).repeat(rng.geometric(1 / size, rows))[:rows]

@@ -1,5 +1,7 @@
 """From the lifecycle's phases to ``prior_shift`` and ``other_drift`` alerts."""
 
+from typing import Any
+
 import numpy as np
 from msgspec import Struct
 
@@ -17,6 +19,8 @@ _NAMED = 3
 """When the whole model has drifted, this many segments are enough to show where."""
 _SAME_FAULT = 1000
 """Rows within which drift that proves to be a gross fault is still the same incident."""
+_CREEP = 4.0
+"""A slow change is told again once it is this many times the least that alerts."""
 _HOLDING = 10.0
 """Evidence this far above the strict level is not draining."""
 
@@ -58,7 +62,7 @@ class DriftAlerts:
                 return
             if shift not in incidents and seen.segment and self._absorbed(seen, whole, episode):
                 return
-            if shift not in incidents or seen.news != episode.news:
+            if shift not in incidents or seen.news != episode.news or self._crept(seen, shift):
                 text = describe_shift(seen, self._baseline, self._metrics, shift in incidents)
                 incidents.fire(shift, seen.now, *text, seen.onset)
         else:
@@ -86,13 +90,26 @@ class DriftAlerts:
             # An update pages nobody, and this must.
             incidents.resolve(topic, seen.now, "a gross fault has followed, as a new incident")
         if topic in incidents:
-            due = fresh or worse
+            due = fresh or worse or (not broken and self._crept(seen, topic))
         else:
             named = sum(alert.kind == "other_drift" for alert in incidents.open.values())
             due = not (seen.segment and Topic("other_drift") in incidents and named > _NAMED)
         if due:
             text = describe_drift(seen, self._baseline, topic in incidents)
             incidents.fire(topic, seen.now, *text, seen.onset)
+
+    def _crept(self, seen: Observation, topic: Topic) -> bool:
+        """Whether a share has slowly left what was last told of it, with no break on the way."""
+        told: Any = self._incidents.open[topic.key].details.get("classes", {})
+        for name, then in told.items():
+            k = self._baseline.classes.index(name)
+            apart = seen.low[k] > then["estimate"] and seen.estimate[k] > then["high"]
+            apart |= seen.high[k] < then["estimate"] and seen.estimate[k] < then["low"]
+            move = np.diff(logit(np.array([then["estimate"], seen.estimate[k]])))[0]
+            ending = seen.low[k] < seen.usual[k] < seen.high[k] or seen.strict < _HOLDING
+            if apart and not ending and abs(move) > _CREEP * self._margin:
+                return True
+        return False
 
     def _absorbed(self, seen: Observation, whole: Floats, episode: Episode) -> bool:
         """Whether a segment merely moves with its model, or is still coming back with it."""
