@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +9,10 @@ import pyarrow.parquet as pq
 
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.reference.fitting import fit_baselines
-from priorwatch.engine.rows.blocks import Buffers
-from priorwatch.engine.rows.events import NO_TIME, Coded, Events
-from priorwatch.engine.rows.summary import Summary
+from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.engine.shift.online_em import Tracker
 from priorwatch.stats import correct_posterior
+from tests.support.blocks import blocks_of
 
 BINARY_STREAMS = (
     "reuters_earnings",
@@ -91,8 +88,7 @@ def estimates_by_row(result, baseline):
 def plain_em(result, baseline):
     """For each row, online EM's own estimate before it, with no guard of any kind."""
     rows, reference = result.calibrated, baseline.profiles.prior
-    summary = replace(Summary.blank("", np.full(len(rows), NO_TIME)), calibrated=rows)
-    blocks = Buffers.empty(*reference.shape, 0).add(summary, baseline.profiles.tilt, timedelta(1))
+    blocks = blocks_of(baseline, rows)
     track = Tracker.at(reference).follow(blocks, np.ones(len(blocks.row)), reference, baseline.r2)
     before = np.searchsorted(blocks.row, np.arange(len(rows)), "right")
     return np.vstack([baseline.prior, track.estimate])[before]

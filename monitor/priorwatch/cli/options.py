@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from priorwatch.config import Config, load_config
-from priorwatch.settings.flags import REFERENCE, SPAN, TITLES, Flags
+from priorwatch.settings.flags import PERIODS, REFERENCE, SPAN, TITLES, Flags
 
-_TOP_LEVEL = {key for _, key, _, _ in (*REFERENCE, *SPAN)}
+_TOP_LEVEL = {key for _, key, _, _ in (*REFERENCE, *SPAN, *PERIODS)}
 
 
 def add_options(parser: ArgumentParser, *groups: Flags) -> None:
