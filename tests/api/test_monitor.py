@@ -232,8 +232,8 @@ def test_late_labels_by_id_steer_the_policy_when_scores_cannot():
     assert result.corrected.mean() == pytest.approx(labels.mean(), abs=0.05)
     with pytest.raises(InputError, match="'id'"):
         monitor.update(scores)
-    with pytest.raises(InputError, match="'cat' names no class"):
-        monitor.add_labels([1], ["cat"])
+    with pytest.warns(UserWarning, match="no model has the class 'cat'"):
+        assert list(monitor.add_labels([1, 2], ["cat", 1])) == [0]
     with pytest.raises(InputError, match="late_labels"):
         Monitor(REFERENCE).add_labels([1], [1])
 

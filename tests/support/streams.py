@@ -30,19 +30,7 @@ def events(scores, labels=None, **more):
 
 def piece(whole, start, stop):
     """Rows `start` to `stop` of some events."""
-
-    def cut(value):
-        if isinstance(value, Coded):
-            return Coded(value.codes[start:stop], value.names)
-        return None if value is None else value[start:stop]
-
-    names = ("score", "class_scores", "ts", "model", "version", "segment", "label", "ids")
-    return Events(
-        **{name: cut(getattr(whole, name)) for name in names},
-        class_names=whole.class_names,
-        fields={name: cut(values) for name, values in whole.fields.items()},
-        faults={row - start: why for row, why in whole.faults.items() if start <= row < stop},
-    )
+    return whole.take(start, stop)
 
 
 def steps(*stretches):
@@ -78,6 +66,7 @@ def run(engine, stream, batch=131_072, finish=True):
     blocks = [timeline.columns for timeline in update.timelines]
     return SimpleNamespace(
         **{name: np.concatenate([getattr(p, name) for p in parts])[order] for name in columns},
+        audit=np.concatenate(marks)[order] if (marks := _audits(parts)) else None,
         rows=rows[order],
         rejects={s + row: why for s, out in pairs for row, why in out.rejects.items()},
         uncorrected=sorted(s + n for s, o in pairs for p in o.uncorrected for n in p.rows.tolist()),
@@ -87,6 +76,10 @@ def run(engine, stream, batch=131_072, finish=True):
         status=engine.learner.status(),
         engine=engine,
     )
+
+
+def _audits(parts):
+    return [part.audit for part in parts if part.audit is not None]
 
 
 def opened(result, kind=None):

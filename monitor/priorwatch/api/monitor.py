@@ -13,7 +13,7 @@ import msgspec
 
 from priorwatch.api import frames
 from priorwatch.api.batch import estimate_with
-from priorwatch.api.keywords import keywords_in_errors
+from priorwatch.api.keywords import keywords_in_errors, warn
 from priorwatch.api.reader import Batch, Reader, named_rows
 from priorwatch.api.results import Result
 from priorwatch.api.serving import Serving
@@ -93,7 +93,7 @@ class Monitor(Serving):
     def _start(self, setup: Setup, engine: Engine) -> None:
         super().__init__(setup)
         config, catalog, classes = setup
-        decoder = Decoder(config.input, catalog.fields, ids=bool(config.labels.file))
+        decoder = Decoder(config.input, catalog.fields, ids=config.labels.reads_ids)
         self._events = Reader(catalog, decoder, needed_columns(config), classes)
         self._engine, self._lock = engine, threading.Lock()
         self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
@@ -117,7 +117,11 @@ class Monitor(Serving):
                 batch = self._events.read(scores, columns)
                 warn_of_segments(self._setup.catalog, batch.events)
                 parts, rejects = self._feed(batch)
-                lone = len(batch.events) == len(parts) == 1 and not parts[0].uncorrected
+                lone = (
+                    len(batch.events) == len(parts) == 1
+                    and not self._setup.catalog.audits
+                    and not parts[0].uncorrected
+                )
                 if lone and singles.expect_like(scores, columns, batch, parts[0].model.name):
                     singles.allow(self._engine.learner.room(singles.model))
                 return Result.of(batch, parts, rejects, **self._news()._asdict())
@@ -150,22 +154,21 @@ class Monitor(Serving):
         return Update.join(updates)
 
     @keywords_in_errors()
-    def add_labels(self, ids: Any, labels: Any, ts: Any = None) -> None:
-        """Take labels for earlier events. They count from the next update, or from their ``ts``."""
+    def add_labels(self, ids: Any, labels: Any, ts: Any = None) -> dict[int, str]:
+        """Take labels for earlier events. They count from the next update, or from their ``ts``.
+
+        An event's latest label holds. Returns why any cannot be used, by its place.
+        """
         config = self._setup.config
         if not config.labels.file:
             raise InputError("make the monitor with late_labels=True, so that it keeps events")
         given = {"id": frames.column(ids), "label": frames.column(labels), "ts": ts}
         decoder, rows = named_rows(label_decoder(config.input), {}, given)
         events = decode_rows(fit_decoder(decoder, rows, ()), rows)
-        for row, reason in events.faults.items():
-            raise InputError(f"label {row}: {reason}")
-        assert events.ids is not None and events.label is not None
-        for name in events.label.names:
-            if all(each.classes.index(name) < 0 for each in self.baselines.values()):
-                raise InputError(f"the label {name[:40]!r} names no class")
         with self._caught_up():
-            self._engine.add_labels(events.ids, events.label, events.ts)
+            rejects = self._engine.add_labels(events, len(rows))
+        warn([f"a label was not used: {why}" for why in list(rejects.values())[:1]], stacklevel=2)
+        return rejects
 
     def finish(self) -> Update:
         """Learn from the rows that do not yet fill a block, as ``replay`` does at a log's end."""

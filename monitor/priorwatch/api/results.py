@@ -14,7 +14,7 @@ from priorwatch.api.reader import Batch
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.convertible import Tabular
 from priorwatch.engine.records import Alert, Policy, Timeline
-from priorwatch.engine.scorer import NO_POLICY, Scored
+from priorwatch.engine.scorer import AUDIT_COLUMNS, NO_POLICY, Scored
 from priorwatch.errors import InputError
 from priorwatch.runtime.outputs import timeline_columns
 from priorwatch.words import count
@@ -63,6 +63,9 @@ class Result(Tabular):
     estimates: Sequence["Estimate"] = ()
     """From a whole-batch estimate: one for each model."""
     timelines: Sequence[Timeline] = ()
+    audit: Bools | None = None
+    audit_probability: Floats | None = None
+    """With an ``audit_rate``: which rows to send for labelling, and each one's chance of that."""
 
     @classmethod
     def of(
@@ -83,6 +86,11 @@ class Result(Tabular):
                     out[part.rows] = values[:, 1]
             choice[part.rows], policy[part.rows] = part.decision + len(actions), part.policy
             actions += part.actions
+            if (audit := part.audit) is not None:
+                for name, marks in zip(AUDIT_COLUMNS, (audit, part.audit_probability), strict=True):
+                    news.setdefault(name, np.zeros(rows, np.asarray(marks).dtype))[part.rows] = (
+                        marks
+                    )
         actions += [None] * bool(rejects)
         decision = decisions_of(actions)[choice]
         reasons = {row: as_keywords(why) for row, why in rejects.items()}
@@ -128,6 +136,8 @@ class Result(Tabular):
         columns["policy"] = pa.array(self.policy, mask=~self.accepted)
         if (uncorrected := self.uncorrected).any():
             columns["uncorrected"] = pa.array(uncorrected, mask=~uncorrected)
+        if self.audit is not None:
+            columns |= {name: pa.array(getattr(self, name)) for name in AUDIT_COLUMNS}
         columns["rejected"] = pa.array(map(self.rejects.get, range(len(self))), pa.string())
         return pa.table(columns)
 

@@ -1,5 +1,6 @@
 """What a monitor and a client can both do: apply the policies that they hold."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from priorwatch.api.corrector import Corrector
@@ -19,7 +20,9 @@ def score_reader(setup: Setup, timed: bool = False) -> Reader:
     settings = config.input.model_copy(update={"time": config.input.time * timed, "label": ""})
     needs = ["score", *named_columns(settings, "model", "version", "segment")]
     needs += [] if config.models else ["fields"]
-    return Reader(catalog, Decoder(settings, catalog.fields), needs, classes)
+    return Reader(
+        catalog, Decoder(settings, catalog.fields, ids=bool(catalog.audits)), needs, classes
+    )
 
 
 class Serving:
@@ -54,6 +57,21 @@ class Serving:
     def correct_many(self, scores: Any, /, **columns: Any) -> Result:
         """Correct and decide a batch, given as for :meth:`Monitor.update`."""
         return self._current().correct_many(self._scores.read(scores, columns))
+
+    def audit(self, id: Any, score: Any, /, **where: Any) -> tuple[bool, float]:
+        """Whether to send one event for labelling, and the chance of that, as the daemon has them.
+
+        ``where`` is as for :meth:`correct`. It needs the daemon's ``audit_rate``.
+        """
+        if not self._setup.catalog.audits:
+            raise InputError("there is no audit; give audit_rate=")
+        scores = [score]
+        if isinstance(score, Mapping):
+            scores = [{f"{self._setup.config.input.class_prefix}{k}": v for k, v in score.items()}]
+        result = self.correct_many(scores, id=[id], **where)
+        if result.audit is None or result.audit_probability is None:
+            raise InputError(result.rejects[0])
+        return bool(result.audit[0]), float(result.audit_probability[0])
 
     def policy(
         self,

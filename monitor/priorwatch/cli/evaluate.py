@@ -15,7 +15,7 @@ from priorwatch.report.evaluation import evaluation_page, figure_rows
 from priorwatch.report.markup import FILE
 from priorwatch.runtime.evaluate import Evaluation, evaluate
 from priorwatch.settings.evaluate import EvaluateOptions
-from priorwatch.settings.flags import COSTS, INPUT, REFERENCE, SPAN
+from priorwatch.settings.flags import COSTS, GRADING_LABELS, INPUT, REFERENCE, SPAN
 from priorwatch.words import sources
 from priorwatch_connectors.files.staging import staged
 
@@ -60,7 +60,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         group = parser.add_argument_group(task)
         for name, (placeholder, text) in options.items():
             group.add_argument(_flag(name), metavar=placeholder, help=text)
-    add_options(parser, REFERENCE, SPAN, COSTS, INPUT)
+    add_options(parser, REFERENCE, SPAN, GRADING_LABELS, COSTS, INPUT)
 
 
 def run(args: Namespace) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from priorwatch.cli import options
 from priorwatch.cli.printing import say, table, warn
+from priorwatch.engine.reference.audit import audit_yield
 from priorwatch.engine.reference.baseline import Baseline, dump_baselines
 from priorwatch.engine.shift.detectability import detectability
 from priorwatch.errors import InputError
@@ -26,6 +27,8 @@ from priorwatch.words import count, sources
 from priorwatch_connectors.files.sources import expand
 from priorwatch_connectors.files.staging import staged
 
+_AUDITED_EVENTS = 100_000
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -35,7 +38,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out", default="baseline.json", metavar="FILE", help="default: %(default)s"
     )
     options.add_options(
-        parser, flags.REFERENCE[1:], flags.SPAN, flags.COSTS, flags.MONITOR[:3], flags.INPUT
+        parser,
+        flags.REFERENCE[1:],
+        flags.SPAN,
+        flags.GRADING_LABELS,
+        flags.COSTS,
+        flags.MONITOR[:3],
+        flags.INPUT,
     )
 
 
@@ -44,7 +53,11 @@ def run(args: Namespace) -> int:
     if not logs and (args.since or args.until or args.reference_until):
         raise InputError("name the log whose rows are to be picked, as in: fit LOG --until TIME")
     # A configuration may well name, as its reference, the baseline that is being refitted.
-    inputs = [*logs, args.config or ""] if logs else options.input_files(config, args)
+    inputs = (
+        [*logs, args.config or "", config.labels.file or ""]
+        if logs
+        else options.input_files(config, args)
+    )
     inputs += [model.reference or "" for model in config.models.values()]
     # The report's place is not one that the user chose, so nothing of theirs is replaced there.
     report = out.parent / FILE
@@ -58,7 +71,8 @@ def run(args: Namespace) -> int:
         if index < MOST_MODELS:
             say(describe(name, baseline), *_calibration(baseline))
             say("", *normal_variation(baseline) if baseline.rows else ())
-            say(*_detection(baseline, config.monitor), "")
+            say(*_detection(baseline, config.monitor))
+            say(*_audits(baseline, config.labels.audit_rate), "")
         warn(f"{name}: {message}" for message in baseline.warnings)
     if len(baselines) > MOST_MODELS:
         say(f"and {count(len(baselines) - MOST_MODELS, 'more model')}")
@@ -82,6 +96,18 @@ def _calibration(baseline: Baseline) -> list[str]:
         f"calibration: {quality['method']}; the scores explain {quality['r2']:.0%} of the variance"
     )
     return ["", title, *table(rows)]
+
+
+def _audits(baseline: Baseline, own_rate: float | None) -> list[str]:
+    if not baseline.rows:
+        return []
+    name = baseline.classes.names[baseline.prior.argmin()]
+    rows = [["--audit-rate", "labels", f"share of {name!r}", "its recall"]]
+    for rate in sorted({0.001, 0.01, 0.05, own_rate or 0.01}):
+        found = audit_yield(baseline, rate, _AUDITED_EVENTS)
+        errors = f"+-{found.share_error:.2%}", f"+-{min(found.recall_error, 1):.1%}"
+        rows.append([f"{rate:g}", f"{found.labels:,.0f}", *errors])
+    return ["", f"what an audit would measure, for each {_AUDITED_EVENTS:,} events:", *table(rows)]
 
 
 def _detection(baseline: Baseline, settings: MonitorSettings) -> list[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorwatch.arrays import Floats
 from priorwatch.costs.matrix import NO_FIELDS, CostMatrix, Fields
 from priorwatch.errors import InputError
 from priorwatch.metrics.ranking import Ranking
@@ -30,16 +31,23 @@ class ThresholdSearch:
         if costs.constant.shape != (2, 2):
             raise InputError("a threshold needs two classes and two actions")
         self._costs, self._regrets = costs, Ranking()
-        self._rows, self._unflagged_cost = 0, 0.0
+        self._rows, self._unflagged_cost = 0.0, 0.0
 
-    def add(self, labels: ArrayLike, scores: ArrayLike, fields: Fields = NO_FIELDS) -> Self:
+    def add(
+        self,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        fields: Fields = NO_FIELDS,
+        weights: Floats | float = 1.0,
+    ) -> Self:
         """Take ``(n,)`` labels, 0 or 1, with their scores and the fields that the costs need."""
         truth = class_indices(labels, 2, np.size(scores))
         passed, stopped = (
-            self._costs.realised(np.full_like(truth, action), truth, fields) for action in (0, 1)
+            self._costs.realised(np.full_like(truth, action), truth, fields) * weights
+            for action in (0, 1)
         )
         self._regrets.add(truth, scores, (passed - stopped) * (2 * truth - 1))
-        self._rows += len(truth)
+        self._rows += float(np.broadcast_to(weights, truth.shape).sum())
         self._unflagged_cost += float(passed.sum())
         return self
 

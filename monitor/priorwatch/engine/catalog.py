@@ -9,6 +9,7 @@ import numpy as np
 from priorwatch.arrays import Floats, Ints
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.records import Policy
+from priorwatch.engine.reference.audit import AuditDesign
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, LONGEST_KEY
 from priorwatch.errors import InputError
@@ -89,16 +90,21 @@ class Catalog:
                 f"the references hold {self.keys:,} models and segments, "
                 f"but monitor.max_keys is {self.monitor.max_keys:,}"
             )
-        if isinstance(self.labels.delay, int) and self.labels.delay > self.labels.horizon:
-            raise InputError(
-                f"labels {self.labels.delay:,} rows late would never be used; "
-                f"raise labels.horizon from {self.labels.horizon:,}"
-            )
+        default, rate = self.labels.default_label, self.labels.audit_rate
+        for model in models if default is not None else ():
+            model.baseline.classes.shares({str(default): 1.0}, "--default-label")
+        self.audits = {
+            model.baseline.fingerprint: AuditDesign.of(model.baseline, rate)
+            for model in models
+            if rate
+        }
+        """By baseline; empty if no event is to be audited."""
 
     @property
     def expects_labels(self) -> bool:
         """Whether late labels may steer policies."""
-        return self.labels.delay is not None or bool(self.labels.file or self.labels.topic)
+        labels = self.labels
+        return labels.by_id or labels.delay is not None or labels.default_after is not None
 
     def serves(self, policy: Policy) -> bool:
         """Whether a policy is for one of the models, with the baseline that it has now."""

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from priorwatch.arrays import Ints
 from priorwatch.engine.alerts.clock_skew import notice_skews
 from priorwatch.engine.alerts.incidents import Incidents, Topic
 from priorwatch.engine.alerts.input_health import SILENCE, InputHealth
 from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.labels.accounts import LOST, LabelAccounts
 from priorwatch.engine.model_learner import ModelLearner, ModelState
 from priorwatch.engine.policy.actuator import PolicyLedger
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
@@ -80,6 +82,11 @@ class Learner:
         """Accepted rows so far, of all models."""
         return sum(own.now.row for own in self._models.values())
 
+    @property
+    def clock(self) -> int:
+        """The latest event time that any model has reached."""
+        return max((own.now.clock for own in self._models.values()), default=NO_TIME)
+
     def rows_of(self, key: str) -> int:
         """Accepted rows so far of one model."""
         return self._models[key].now.row if key in self._models else 0
@@ -129,6 +136,22 @@ class Learner:
                 self._changed.add(labelled.model)
         return self._drain([])
 
+    def decided(self, key: str, start: int, decisions: Ints) -> None:
+        """Take a model's decisions from row ``start`` on, whose labels may have come first."""
+        if (own := self._models.get(key)) and own.labels:
+            own.labels.decided(start, decisions)
+
+    def count_labels(self, counts: Mapping[str, int], reason: str = "") -> None:
+        """Take what became of labels that came by id, and why one was rejected."""
+        if any(counts.values()):
+            self.label_accounts.add(counts, reason)
+            self._changed.add(NO_MODEL)
+
+    def notice_lost_labels(self, message: str) -> Update:
+        """Alert that labels will not find their events. It resolves once they do."""
+        self._rest.fire(LOST, Point(self.rows, self.clock), message, {"cause": "labels_lost"})
+        return self._drain([])
+
     def go_live(self) -> Update:
         """Judge silence by :meth:`tick` from now on, and return what a start or restore owes."""
         self._live = True
@@ -142,6 +165,7 @@ class Learner:
             if own.intake.listen(now, limit, own.incidents):
                 self._changed.add(key)
                 updates.append(own.drain())
+        self.label_accounts.judge(self._rest, Point(self.rows, now))
         if not self._models:
             self._intake.listen(now, limit, self._rest)
         elif SILENCE in self._rest:
@@ -151,8 +175,7 @@ class Learner:
     def notice_skews(self, skews: Mapping[int, int]) -> Update:
         """Take how far the clocks of some of the input's partitions are ahead of the rest."""
         if any(skews.values()) or self._rest.open:
-            clock = max((own.now.clock for own in self._models.values()), default=NO_TIME)
-            notice_skews(skews, Point(self.rows, clock), self._rest)
+            notice_skews(skews, Point(self.rows, self.clock), self._rest)
         return self._drain([])
 
     def command(self, command: Command) -> Update:
@@ -182,12 +205,17 @@ class Learner:
             ModelLearner(model, self._catalog, self._metrics(model), ModelState())
             for model in self._catalog.models.values()
         ]
-        return [status for own in followed for status in own.status()]
+        statuses = [status for own in followed for status in own.status()]
+        for status in statuses if self._catalog.labels.by_id else ():
+            status.labels.update(self.label_accounts.report() if status.labels else {})
+        return statuses
 
     def snapshot(self, changed_only: bool = False) -> dict[str, bytes]:
         """The state by key; with ``changed_only``, of keys changed since that was last asked."""
         states = {key: own.state for key, own in self._models.items()}
-        states[NO_MODEL] = ModelState(intake=self._intake, incidents=self._rest.open)
+        states[NO_MODEL] = ModelState(
+            intake=self._intake, incidents=self._rest.open, accounts=self.label_accounts
+        )
         if changed_only:
             states = {key: states[key] for key in sorted(self._changed)}
             self._changed.clear()
@@ -196,6 +224,7 @@ class Learner:
     def _adopt_rest(self, state: ModelState) -> None:
         """Keep the counts and incidents that belong to no followed model."""
         self._intake = state.intake or InputHealth()
+        self.label_accounts = state.accounts or LabelAccounts()
         self._rest = Incidents(NO_MODEL, "", state.incidents)
 
     def _metrics(self, model: Model) -> ExpectedMetrics:

@@ -12,8 +12,8 @@ from priorwatch.engine.alerts.incidents import Incidents
 from priorwatch.engine.alerts.input_health import SILENCE, InputHealth, fire_silence
 from priorwatch.engine.alerts.observation import observe
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.labels.queue import LabelQueue, LabelState
-from priorwatch.engine.labels.selection import RANDOM
+from priorwatch.engine.labels.accounts import LabelAccounts
+from priorwatch.engine.labels.stage import LabelStage, LabelState
 from priorwatch.engine.policy.actuator import Actuator, PolicyLedger
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.limits import capacity_window
@@ -43,6 +43,7 @@ class ModelState(Struct):
     latest: Latest | None = None
     episodes: dict[int, Episode] = {}
     labels: LabelState | None = None
+    accounts: LabelAccounts | None = None
     recent: Summary | None = None
 
 
@@ -70,12 +71,12 @@ class ModelLearner:
         self._unsent = self._actuator.drain()
         self._policies = list(self._unsent) or self._actuator.in_force()
         self._table: RuleTable | None = None
-        self._labels = (
-            LabelQueue(baseline, catalog.labels.horizon, state.labels)
+        self.labels = (
+            LabelStage(model, catalog.labels, state.labels, self.now.row)
             if catalog.expects_labels
             else None
         )
-        state.labels = self._labels.state if self._labels else None
+        state.labels = self.labels.state if self.labels else None
         if state.recent is not None and state.recent.costs.shape[1] != len(model.fields):
             state.recent = None
         if self._unsent:
@@ -110,8 +111,8 @@ class ModelLearner:
 
     def learn(self, labelled: Labelled) -> None:
         """Queue late labels."""
-        if self._labels:
-            self._labels.add(labelled)
+        if self.labels:
+            self.labels.add(labelled)
 
     def obey(self, command: Command) -> Update:
         """Carry out an operator's order."""
@@ -158,11 +159,10 @@ class ModelLearner:
         found = self._evidence.weigh(blocks)
         prior, power = found.factors.prior, np.ones(len(blocks.segment))
         steered = power < 0
-        if self._labels:
-            prior, power, kind, *_ = self._labels.steer(
-                blocks, found.signs.estimate, prior, self.incidents
-            )
-            steered = kind == RANDOM
+        if self.labels:
+            helped = self.labels.steer(blocks, found.shares, prior, self.incidents)
+            prior, power, steered = helped.prior, helped.power, helped.by_labels
+            found = found._replace(shares=helped.shares)
         held, phase = self.intake.held(blocks.row, blocks.segment), found.phases.phase
         reference = self.model.baseline.profiles.prior
         due = self._schedule.policies(blocks, prior, power, held, reference, self._actuator.limited)
@@ -180,6 +180,8 @@ class ModelLearner:
 
         policies, reliable = [*self._policies, *self._issue()], ~held & (phase != Phase.BROKEN)
         timeline = build_timeline(self.model, self._metrics, blocks, found, reliable, policies)
+        if self.labels:
+            timeline = self.labels.revise(blocks, helped, timeline, policies)
         self._alert(blocks, found, timeline, held)
         self._latest.keep(blocks, found, timeline)
         return timeline
@@ -205,7 +207,7 @@ class ModelLearner:
             rejected=self.intake.rejected,
             cross_check=baseline.cross_check(stages.tracker.decided[0]),
             expected=self._latest.expected,
-            labels=self._labels.state.helm.report(baseline) if self._labels else {},
+            labels=self.labels.report() if self.labels else {},
         )
         return [whole, *segments]
 

@@ -1,23 +1,26 @@
 """The stateless scorer: a batch, baselines and policies in; corrected rows and summaries out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.alerts.unknown_keys import may_begin
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.rules import RuleTable, first_policies
 from priorwatch.engine.records import Policy
+from priorwatch.engine.reference.audit import NO_KEY, audit_draws, keys_of
 from priorwatch.engine.rows.events import NO_TIME, Coded, Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
 from priorwatch.engine.rows.probabilities import probabilities
-from priorwatch.engine.rows.summary import NO_MODEL, Summary
+from priorwatch.engine.rows.summary import NO_MODEL, Labelled, Summary
 
 NO_POLICY = -1
 """The policy of a row that was decided on its raw scores."""
+AUDIT_COLUMNS = ("audit", "audit_probability")
+"""What outputs gain under an audit. Each is also the name of an attribute of the rows."""
 _MOST_UNKNOWN = 16
 """Models without a baseline that one batch reports by name."""
 
@@ -38,6 +41,37 @@ class Calibrated:
     ts: Ints
     pooled: Floats
     """As ``calibrated``, but without any segment's own bias: what the learner is told."""
+    keys: Ints | None = field(default=None, kw_only=True)
+    """Hashes of their ids, if those are read."""
+    audit_probability: Floats | None = field(default=None, kw_only=True)
+
+    @property
+    def audit(self) -> Bools | None:
+        """Which rows to send for labelling; None without an audit."""
+        if self.keys is None or self.audit_probability is None:
+            return None
+        return audit_draws(self.keys) < self.audit_probability
+
+    def keyed(self, keys: Ints, catalog: Catalog) -> "Calibrated":
+        """These rows with their keys. One without an id cannot be audited."""
+        design = catalog.audits.get(self.model.baseline.fingerprint)
+        chances = design and design.probabilities(self.calibrated) * (keys != NO_KEY)
+        return replace(self, keys=keys, audit_probability=chances)
+
+    def for_labels(self, decision: Ints) -> Labelled:
+        """What a label needs to know of each row. They must have their keys."""
+        assert self.keys is not None
+        model, size, audit = self.model, len(self.rows), self.audit
+        rows = Labelled.unlabelled(
+            model.name, model.baseline.fingerprint, self.pooled, self.ts, self.keys
+        )
+        return replace(
+            rows,
+            raw=self.raw[:, 1] if self.raw.shape[1] == 2 else self.raw.max(axis=1),
+            fields=np.array([self.fields[name] for name in model.fields]).reshape(-1, size).T,
+            decision=decision,
+            audit=rows.audit if audit is None else audit * np.asarray(self.audit_probability),
+        )
 
     def under(self, table: RuleTable, index: Ints) -> "Scored":
         """Correct and decide each row by the policy at its index."""
@@ -165,6 +199,9 @@ def prepare(events: Events, catalog: Catalog) -> Prepared:
         _pass_through(events, models, np.sort(np.concatenate(groups)), ts, batch)
     if len(events) and (several or unnamed != DEFAULT_MODEL):
         batch.summaries.append(_among(NO_MODEL, np.concatenate([np.arange(0), *strays]), ts))
+    if catalog.labels.reads_ids:
+        keys = keys_of(events.ids) if events.ids else np.full(len(events), NO_KEY)
+        batch.parts[:] = [part.keyed(keys[part.rows], catalog) for part in batch.parts]
     return batch._replace(rejects=dict(sorted(batch.rejects.items())))
 
 

@@ -21,8 +21,9 @@ from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.label_book import labelled_source
 from priorwatch.runtime.reading.logfile import Source, named_columns, read_logs
-from priorwatch.runtime.reading.reference import joined, with_labels
+from priorwatch.runtime.reading.reference import joined
 from priorwatch.runtime.reading.span import Span, reference_span
 from priorwatch.settings.costs import CostSettings
 from priorwatch_connectors.files.documents import read_document
@@ -235,13 +236,13 @@ def read_reference(
     One that is ``named`` by a model's table need not say whose it is.
     """
     keys = ("segment",) if named else ("model", "version", "segment")
-    late = config.labels.file if span else None
-    needs = ["score", *named_columns(config.input, *keys)]
-    needs += ["id"] if late else [] if prior else ["label"]
-    decoder = Decoder(config.input, cost_fields(config), ids=bool(late), reference=True)
-    chunks = source(decoder, needs)
-    events = joined(chunk.events for chunk in (span.select(chunks) if span else chunks))
-    return with_labels(events, late, config.input) if late else events
+    # Late labels are the log's, so they serve a reference only if that is the log or a part of it.
+    own = span is not None
+    needs = ["score", *named_columns(config.input, *keys), *["label"] * (not prior)]
+    ids = own and bool(config.labels.file)
+    decoder = Decoder(config.input, cost_fields(config), ids=ids, audits=True, reference=True)
+    chunks = (labelled_source(config, source) if own else source)(decoder, needs)
+    return joined(chunk.events for chunk in (span.select(chunks) if span else chunks))
 
 
 def fit_reference(
@@ -252,7 +253,11 @@ def fit_reference(
         raise InputError("the reference has no rows")
     settings = config.input
     baselines = fit_baselines(
-        events, scale=settings.scale, positive=settings.positive, training_prior=prior
+        events,
+        scale=settings.scale,
+        positive=settings.positive,
+        training_prior=prior,
+        whole="labels_for" in config.labels.model_fields_set and config.labels.labels_for == "all",
     )
     note_extents(events, baselines)
     return baselines

@@ -11,7 +11,7 @@ from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.records import Timeline
 from priorwatch.engine.rows.events import NO_TIME, Coded
-from priorwatch.engine.scorer import NO_POLICY, Scored
+from priorwatch.engine.scorer import AUDIT_COLUMNS, NO_POLICY, Scored
 from priorwatch.runtime.reading.columns import find
 from priorwatch.runtime.reading.logfile import Chunk
 from priorwatch.runtime.reading.numbers import as_text, is_numeric
@@ -43,7 +43,8 @@ class ScoreTable:
         self._scores = dict.fromkeys(
             name for stage in _STAGES for model in models for name, _ in _score_names(model, stage)
         )
-        self._taken = {*self._scores, "decision", "policy", "uncorrected"}
+        self._audit = AUDIT_COLUMNS * bool(catalog.audits)
+        self._taken = {*self._scores, "decision", "policy", "uncorrected", *self._audit}
         self._renamed: dict[str, str] = {}
         shapes = [model.baseline.classes for model in models]
         self._binary = not all(classes.per_class for classes in shapes)
@@ -114,6 +115,11 @@ class ScoreTable:
         nothing = pa.nulls(len(rows), pa.float64())
         columns = {n: _floats(scores[n]) if n in scores else nothing for n in self._scores}
         columns |= {"decision": to_array(actions).take(decision), "policy": pa.array(policy)}
+        for name, kind in zip(self._audit, (bool, float), strict=False):
+            marks = np.zeros(len(rows), kind)
+            for part in (part for part in parts if not part.uncorrected):
+                marks[np.searchsorted(rows, part.rows)] = getattr(part, name)
+            columns[name] = pa.array(marks)
         if any(part.uncorrected for part in parts):
             columns["uncorrected"] = pa.array(policy == NO_POLICY, mask=policy != NO_POLICY)
         return columns

@@ -67,10 +67,15 @@ LIMITS: Flags = (
 LABELS: Flags = (
     ("--label-delay", "labels.delay", "ROWS|DURATION", "when a row's label would have been known"),
     ("--labels", "labels.file", "FILE", "late labels to join by id"),
+    ("--labels-for", "labels.labels_for", "WHICH", "all (default), or flagged and audited rows"),
+    ("--audit-rate", "labels.audit_rate", "SHARE", "mark this share of events for labelling"),
+    ("--default-label", "labels.default_label", "CLASS", "of an event that gets no label"),
+    ("--default-after", "labels.default_after", "ROWS|DURATION", "how long to wait for one"),
 )
 PERIODS: Flags = (
     ("--period", "period", "ROWS|DURATION", "of periods.parquet (default: one that suits the log)"),
 )
+GRADING_LABELS: Flags = (*LABELS[1:3], *LABELS[4:])
 KAFKA: Flags = (
     ("--brokers", "kafka.brokers", "HOST:PORT", "the Kafka cluster"),
     ("--topic", "kafka.topic", "TOPIC", "the topic that holds the model's predictions"),
@@ -87,5 +92,6 @@ TITLES = {
     MONITOR: "sensitivity",
     LIMITS: "limits on action",
     LABELS: "late labels",
+    GRADING_LABELS: "labels",
 }
 EVERYTHING = (REFERENCE, SPAN, COSTS, LABELS, MONITOR, LIMITS, INPUT)

@@ -7,8 +7,11 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from priorwatch.settings.base import Duration, Proportion, Section, parse_duration
+from priorwatch.settings.input import ClassName
 
 _MULTIPLES = {None: 1, "thousand": 1e3, "k": 1e3, "million": 1e6, "m": 1e6, "billion": 1e9}
+
+_HORIZON = 1_000_000
 
 Share = Annotated[Proportion, Field(gt=0, le=1)]
 
@@ -84,12 +87,64 @@ class LimitSettings(Section):
         return self
 
 
-class LabelSettings(Section):
-    """``[labels]``: where late labels come from, and how long to wait for them."""
+Wait = Annotated[int | timedelta | None, BeforeValidator(rows_or_duration)]
 
-    delay: Annotated[int | timedelta | None, BeforeValidator(rows_or_duration)] = None
+
+class LabelSettings(Section):
+    """``[labels]``: where late labels come from, which rows get one, and how long to wait."""
+
+    delay: Wait = None
     """Rows or event time after which a row's own label would have been known."""
     file: str | None = None
     topic: str | None = None
-    horizon: Annotated[int, Field(ge=1, le=100_000_000)] = 1_000_000
-    """How many scored events are kept for a label to find."""
+    labels_for: Literal["all", "flagged"] = "all"
+    """With ``flagged``, every flagged or audited row gets a label, and no other's own is used."""
+    audit_rate: Share | None = None
+    """The share of events to mark for labelling."""
+    default_label: ClassName | None = None
+    default_after: Wait = None
+    """An event with no label by then has the default one."""
+    horizon: Wait = None
+    """How long a scored event is kept for a label to find. See :attr:`reach`."""
+    memory_mb: Annotated[int, Field(ge=1, le=2**20)] = 128
+    """For those events. Past it, they are sampled."""
+
+    @property
+    def reach(self) -> int | timedelta:
+        """The horizon. Unset, it is a million events, or twice the wait for the default label."""
+        after = self.default_after or 0
+        return self.horizon or (
+            2 * after if isinstance(after, timedelta) else max(2 * after, _HORIZON)
+        )
+
+    @property
+    def horizon_rows(self) -> int:
+        """How far labels may be read ahead of their events."""
+        return min(self.reach, _HORIZON) if isinstance(self.reach, int) else _HORIZON
+
+    @property
+    def by_id(self) -> bool:
+        """Whether labels come apart from their events."""
+        return bool(self.file or self.topic)
+
+    @property
+    def reads_ids(self) -> bool:
+        """Whether anything depends on the events' ids."""
+        return self.by_id or self.audit_rate is not None
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if (self.default_label is None) != (self.default_after is None):
+            raise ValueError("--default-label and --default-after go together; give both")
+        if self.horizon is not None and not self.horizon:
+            raise ValueError("the horizon must be above 0")
+        for name, wait in (("delay", self.delay), ("default_after", self.default_after)):
+            if self.horizon and type(wait) is type(self.horizon) and wait > self.horizon:  # type: ignore[operator]
+                raise ValueError(
+                    f"events would be forgotten before labels.{name}; raise labels.horizon"
+                )
+        if self.labels_for == "flagged" and self.default_label is not None:
+            raise ValueError("a default label gives every row one; leave out --labels-for flagged")
+        if self.labels_for == "flagged" and self.delay is None and not self.by_id:
+            raise ValueError("--labels-for flagged needs --label-delay")
+        return self

@@ -137,7 +137,7 @@ def test_a_field_that_no_class_has_is_refused(stored):
 def test_no_array_of_another_shape_or_type_is_taken(stored, harm):
     models, plain = stored
     # The number of cost fields follows the configuration, and is checked against it.
-    paths = [path for path in arrays(plain) if path != ("recent", "costs")]
+    paths = [path for path in arrays(plain) if path != ("recent", "costs") and path[-1] != "fields"]
 
     assert len(paths) > 20
     for path in paths:

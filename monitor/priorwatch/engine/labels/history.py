@@ -1,6 +1,10 @@
 """What stood when a labelled row was scored, in a fixed number of slots.
 
-The slots widen until they reach as far back as labels do.
+Labels judge and teach by what was known *then*, so a correction that adapts faster than they arrive
+gains nothing by it. Slots widen with age, as in an exponential histogram (Datar et al., 2002), so
+no label is ever too old to find one.
+
+An *adjustment* is a bias for each class, then the power less one, on ``log(calibrated / prior)``.
 """
 
 from typing import NamedTuple
@@ -9,94 +13,135 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.kernel import BLOCK, inlined, kernel
-from priorwatch.engine.labels.recalibration import ADJUSTMENTS
 from priorwatch.engine.rows.blocks import Blocks
+from priorwatch.engine.rows.events import NO_TIME
 
-_USED, _SPACING, _REACH, _FOUND = range(4)
+LEVEL_HALF_LIVES = np.array([30.0, 200.0, 1500.0])
+"""In rows. A score level is ``log(fading mean of the calibrated score / prior)``."""
+FEATURES = 1 + len(LEVEL_HALF_LIVES)
+"""The guarded shift, then the score levels."""
+FITS = 3
+GUARDED, MIXED, TRUSTED, UNCORRECTED, ESTIMATED = 0, *range(FITS + 1, FITS + 5)
+"""Places among the adjustments. The fits lie between the first two."""
+ALL_SCORES, RECENT_SCORES, RECENT_ESTIMATES = range(3)
+"""Places among the totals."""
+COUNT_HALF_LIFE = 5000.0
+"""In rows, of the estimates' total and of the counts of labels that it is compared with."""
+NOW = -1
+"""The last slot is the present, from which the others are copied."""
 
 
 class AdjustmentHistory(NamedTuple):
-    """One model's recent past."""
+    """One model's past. Each slot holds what stood as it began."""
 
+    features: Floats
+    """``(slots, FEATURES, K)``"""
     adjustments: Floats
-    """``(slots, 4, K + 1)``: as each slot began."""
+    """``(slots, 8, K + 1)``"""
+    totals: Floats
+    """``(slots, 3, K)``: sums over the rows so far."""
     cells: Floats
-    """``(slots, cells)``: where its rows fell."""
-    marks: Ints
-    """``(slots, 2)``: the row and clock at which it began."""
-    counters: Ints
+    """``(slots, cells)``: where the slot's own rows fell."""
+    row: Ints
+    clock: Ints
+    mean_scores: Floats
+    """``(levels, K)``"""
+    used: Ints
+    """``(1,)``: how many slots."""
 
     @classmethod
-    def at(cls, classes: int, cells: int) -> "AdjustmentHistory":
-        """Before any row."""
-        slots = int(np.clip(2048 // classes, 16, 256))
+    def at(cls, prior: Floats, cells: int, row: int = 0) -> "AdjustmentHistory":
+        """Before any row but the first ``row``."""
+        classes = len(prior)
+        slots = int(np.clip(2048 // classes, 48, 256))
         return cls(
-            adjustments=np.zeros((slots, len(ADJUSTMENTS), classes + 1)),
+            features=np.zeros((slots, FEATURES, classes)),
+            adjustments=np.zeros((slots, ESTIMATED + 1, classes + 1)),
+            totals=np.zeros((slots, 3, classes)),
             cells=np.zeros((slots, cells)),
-            marks=np.tile([0, np.iinfo(np.int64).min], (slots, 1)),
-            counters=np.array([1, BLOCK, -1, 0]),
+            row=np.full(slots, row),
+            clock=np.full(slots, NO_TIME),
+            mean_scores=np.tile(prior, (len(LEVEL_HALF_LIVES), 1)),
+            used=np.ones(1, np.int64),
         )
 
 
 @kernel
-def count_rows(past: AdjustmentHistory, blocks: Blocks, b: int) -> None:
-    """Add a block's rows to the newest slot."""
-    for r in range(blocks.starts[b], blocks.starts[b + 1]):
-        past.cells[past.counters[_USED] - 1, blocks.cells[r]] += 1
+def count_rows(
+    past: AdjustmentHistory,
+    blocks: Blocks,
+    b: int,
+    estimate: Floats,
+    prior: Floats,
+    half_life: float,
+) -> None:
+    """Bring the present's levels and totals up to the end of a block of the whole model."""
+    start, stop = blocks.starts[b], blocks.starts[b + 1]
+    rows, totals = blocks.row[b] - past.row[NOW], past.totals[NOW]
+    past.row[NOW], past.clock[NOW] = blocks.row[b], blocks.clock[b]
+    for r in range(start, stop):
+        past.cells[past.used[0] - 1, blocks.cells[r]] += 1
+    recent, counted = 0.5 ** (rows / half_life), 0.5 ** (rows / COUNT_HALF_LIFE)
+    for k in range(len(prior)):
+        mean = 0.0
+        for r in range(start, stop):
+            mean += blocks.scores[r, k] / (stop - start)
+        totals[ALL_SCORES, k] += rows * mean
+        totals[RECENT_SCORES, k] = totals[RECENT_SCORES, k] * recent + rows * mean
+        totals[RECENT_ESTIMATES, k] = totals[RECENT_ESTIMATES, k] * counted + rows * estimate[k]
+        for h in range(len(LEVEL_HALF_LIVES)):
+            step = 1 - 0.5 ** (rows / LEVEL_HALF_LIVES[h])
+            past.mean_scores[h, k] += step * (mean - past.mean_scores[h, k])
+            # The tenth keeps the level of a class that has vanished within bounds.
+            past.features[NOW, 1 + h, k] = np.log((past.mean_scores[h, k] / prior[k] + 0.1) / 1.1)
 
 
 @inlined
-def look_up(past: AdjustmentHistory, row: int, ts: int, now: int) -> int:
-    """The slot of a row, found by its time if its number is unknown; -1 if that is forgotten."""
-    marks, counters = past.marks, past.counters
-    column, mark = (0, row) if row >= 0 else (1, ts)
-    slot = min(counters[_FOUND], counters[_USED] - 1)
-    while slot < counters[_USED] - 1 and marks[slot + 1, column] <= mark:
-        slot += 1
-    while slot > 0 and marks[slot, column] > mark:
-        slot -= 1
-    counters[_FOUND], counters[_REACH] = slot, max(counters[_REACH], now - marks[slot, 0])
-    return int(slot) if marks[slot, column] <= mark else -1
+def slot_of(past: AdjustmentHistory, row: int, ts: int) -> int:
+    """The slot of a row, found by its time if its number is unknown."""
+    marks, mark = (past.row, row) if row >= 0 else (past.clock, ts)
+    low, high = 0, past.used[0]
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if marks[middle] <= mark else (low, middle)
+    return low
 
 
 @kernel
-def remember(past: AdjustmentHistory, now: Floats, row: int, clock: int) -> None:
-    """Begin a slot with the adjustments of ``now``, if the newest one is full."""
-    adjustments, cells, marks, counters = past
-    slot = counters[_USED]
-    if row - marks[slot - 1, 0] < counters[_SPACING]:
+def remember(past: AdjustmentHistory) -> None:
+    """Begin a slot with the present, if the newest one is full."""
+    if past.row[NOW] - past.row[past.used[0] - 1] < BLOCK:
         return
-    if slot == len(marks):
-        slot = _make_room(past)
-    counters[_USED], marks[slot, 0], marks[slot, 1] = slot + 1, row, clock
-    for c in range(cells.shape[1]):
-        cells[slot, c] = 0.0
-    for m in range(len(now)):
-        for k in range(now.shape[1]):
-            adjustments[slot, m, k] = now[m, k]
+    slots, widest = len(past.row), 0.01
+    if past.used[0] == slots - 1:
+        while past.used[0] > slots - slots // 8:
+            _merge(past, widest)
+            widest *= 1.25
+    _copy(past, slots - 1, past.used[0])
+    past.used[0] += 1
 
 
 @kernel
-def _make_room(past: AdjustmentHistory) -> int:
-    """Drop the slots that labels have moved past, or join them in pairs. Returns those left."""
-    adjustments, cells, marks, counters = past
-    slots, reach = len(marks), counters[_REACH]
-    spare = 0
-    while reach >= 0 and spare < slots - 2 and marks[-1, 0] - marks[spare + 1, 0] > 1.5 * reach:
-        spare += 1
-    first, stride = (spare, 1) if spare >= slots // 4 else (0, 2)
-    left = (slots - first) // stride
-    for slot in range(left):
-        source = first + slot * stride
-        marks[slot, 0], marks[slot, 1] = marks[source, 0], marks[source, 1]
-        for c in range(cells.shape[1]):
-            cells[slot, c] = cells[source, c] + (cells[source + 1, c] if stride == 2 else 0.0)
-        for m in range(len(ADJUSTMENTS)):
-            for k in range(adjustments.shape[2]):
-                adjustments[slot, m, k] = adjustments[source, m, k]
-    if stride == 2:
-        counters[_SPACING] = max(counters[_SPACING], (marks[left - 1, 0] - marks[0, 0]) // left)
-    elif left < slots // 4:
-        counters[_SPACING] = max(counters[_SPACING] // 2, BLOCK)
-    counters[_REACH] = reach - reach // 4 if reach > 0 else reach
-    return left
+def _merge(past: AdjustmentHistory, widest: float) -> None:
+    """Join neighbours for as long as together they span at most this share of their age."""
+    kept, used = 0, past.used[0]
+    for slot in range(1, used):
+        end = past.row[slot + 1] if slot + 1 < used else past.row[NOW]
+        if end - past.row[kept] <= widest * (past.row[NOW] - end):
+            for c in range(past.cells.shape[1]):
+                past.cells[kept, c] += past.cells[slot, c]
+        else:
+            kept += 1
+            _copy(past, slot, kept)
+    past.used[0] = kept + 1
+
+
+@kernel
+def _copy(past: AdjustmentHistory, source: int, target: int) -> None:
+    past.row[target], past.clock[target] = past.row[source], past.clock[source]
+    for c in range(past.cells.shape[1]):
+        past.cells[target, c] = past.cells[source, c]
+    for table in (past.features, past.adjustments, past.totals):
+        for m in range(table.shape[1]):
+            for k in range(table.shape[2]):
+                table[target, m, k] = table[source, m, k]

@@ -4,17 +4,67 @@ The loss is the squared error beyond what the corrected scores themselves expect
 while they are right, whatever the prior, and whichever scores were chosen for labelling.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from priorwatch.arrays import Bools, Floats
+from priorwatch.engine.kernel import inlined
+from priorwatch.engine.labels.history import ESTIMATED, GUARDED, UNCORRECTED
+from priorwatch.engine.labels.recalibration import predict
 
 GROUP = 64
 """Labels in each of ADWIN's observations."""
 _KEPT, _MOST = 256, 1024
 _LEAST_GROUPS = 8
+_FADE = np.log(2) / 250
+"""For each label."""
+
+
+class PriorFit(NamedTuple):
+    """Which change of prior best explains the labels."""
+
+    shares: Floats
+    """``(K,)``: the classes' shares among recent labels."""
+    errors: Floats
+    """``(3,)``: recent squared errors under the guarded shift, the estimate, and those shares."""
+
+    @classmethod
+    def at(cls, prior: Floats) -> "PriorFit":
+        """Before any label."""
+        return cls(prior.copy(), np.zeros(3))
+
+
+@inlined
+def excess_loss(
+    fit: PriorFit,
+    logs: Floats,
+    label: int,
+    then: Floats,
+    prior: Floats,
+    random: bool,
+    posterior: Floats,
+) -> float:
+    """A label's squared error beyond that expected, ``2 p . (p - y)``, under the best prior lately.
+
+    The labels' own shares are a candidate only if they are a ``random`` sample.
+    """
+    shares, errors = fit
+    best, excess = 1 if errors[1] < errors[0] else 0, 0.0
+    best = 2 if random and errors[2] < errors[best] else best
+    for m in range(len(errors)):
+        if m < 2:
+            predict(logs, then[ESTIMATED if m else GUARDED], prior, posterior)
+        else:
+            predict(logs, then[UNCORRECTED], shares, posterior)
+        errors[m] *= 1 - _FADE
+        for k in range(len(logs)):
+            errors[m] += (posterior[k] - (k == label)) ** 2
+            excess += 2 * posterior[k] * (posterior[k] - (k == label)) if m == best else 0.0
+    for k in range(len(logs)):
+        shares[k] += _FADE * (0.99 * (k == label) + 0.01 * prior[k] - shares[k])
+    return excess
 
 
 class LossHistory(Struct):

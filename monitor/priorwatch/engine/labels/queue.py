@@ -1,95 +1,111 @@
-"""One model's late labels: waiting until they are due, then steering and auditing."""
+"""One model's labels, waiting until they are due."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct
 
-from priorwatch.arrays import Floats
-from priorwatch.engine.alerts.incidents import Incidents, Topic
-from priorwatch.engine.labels.loss_alarm import LossAlarm, LossHistory
-from priorwatch.engine.labels.selection import RANDOM, SELECTIVE, Yardstick
-from priorwatch.engine.labels.steering import Arrivals, Helm, Steering
-from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.arrays import Ints
+from priorwatch.engine.reference.audit import storage_draws
 from priorwatch.engine.rows.blocks import Blocks
-from priorwatch.engine.rows.clock import Point
-from priorwatch.engine.rows.summary import Labelled
+from priorwatch.engine.rows.summary import UNDECIDED, Labelled
 
-PERFORMANCE = Topic("performance")
-
-
-class LabelState(Struct):
-    """What is stored of a model's labels."""
-
-    helm: Helm
-    losses: LossHistory
-    waiting: list[Labelled] = []
+_PART_ROWS = 16_384
+"""Small parts are joined up to this size. Only parts that may hold a due label are looked into."""
 
 
 class LabelQueue:
-    """Uses no label before it is due."""
+    """Gives out no label before it is due. ``waiting`` is the stored list, and is edited in place.
 
-    def __init__(self, baseline: Baseline, horizon: int, stored: LabelState | None) -> None:
-        self._baseline, self._horizon = baseline, horizon
-        self.state = stored or LabelState(Helm.at(baseline), LossHistory())
-        self._yardstick = Yardstick.of(baseline)
-        self._expected_loss = float(baseline.profiles.softness[0].sum())
-        self._watch = LossAlarm(self._expected_loss, self.state.losses)
+    Past ``capacity``, labels are thinned by their keys and the rest weighted up, the audited last.
+    """
 
-    def add(self, labelled: Labelled) -> None:
-        """Queue labels. Past the horizon, the oldest are dropped."""
-        waiting = self.state.waiting
-        waiting.append(labelled)
-        if len(waiting) > 64:
-            waiting[:] = [Labelled.join(waiting).take(slice(-self._horizon - len(labelled), None))]
+    def __init__(self, waiting: list[Labelled], capacity: int) -> None:
+        self._waiting, self._capacity = waiting, capacity
+        self._earliest = list(map(_earliest, waiting))
 
-    def steer(
-        self, blocks: Blocks, estimates: Floats, aims: Floats, incidents: Incidents
-    ) -> Steering:
-        """Adjust each block's aim by the labels due by then, and watch their loss."""
-        due, reference = self._due(blocks), self._baseline.profiles.prior
-        steering = self.state.helm.steer(blocks, estimates, aims, reference, self._yardstick, due)
-        used = ~np.isnan(steering.excess) & (steering.kind[due.block] >= SELECTIVE)
-        block = due.block[used]
-        random = steering.kind[block] == RANDOM
-        # Chosen labels, or a baseline without rows, cannot show that a new prior is all there is.
-        excused = random & ~steering.changed[block] & bool(self._baseline.rows)
-        for place, degraded, excess in self._watch.add(steering.excess[used], random, excused):
-            now = Point(blocks.row[block[place]], blocks.clock[block[place]])
-            if not degraded:
-                incidents.resolve(
-                    PERFORMANCE, now, "the loss on labelled rows is as expected again"
-                )
+    def __len__(self) -> int:
+        return sum(map(len, self._waiting))
+
+    def add(self, rows: Labelled) -> None:
+        """Queue labels."""
+        if self._waiting and len(self._waiting[-1]) + len(rows) <= _PART_ROWS:
+            rows = Labelled.join([self._waiting.pop(), rows])
+            self._earliest.pop()
+        self._waiting.append(rows)
+        self._earliest.append(_earliest(rows))
+
+    def decided(self, start: int, decisions: Ints) -> None:
+        """Fill in the decisions of the rows from ``start`` on, which have now been scored."""
+        for rows in self._waiting:
+            fill_decisions(rows, start, decisions)
+
+    def due(self, blocks: Blocks) -> tuple[Labelled, Ints] | None:
+        """Take the labels that are due by the end of these blocks, each with its block."""
+        taken, kept = [], []
+        for rows, (row, ts) in zip(self._waiting, self._earliest, strict=True):
+            if row > blocks.row[-1] or ts > blocks.clock.max():
+                kept.append((rows, (row, ts)))
                 continue
-            message = (
-                f"labels show a squared error {excess:.3g} above what the scores promise "
-                f"({self._expected_loss:.3g} on the reference); no change of prior explains "
-                "that, so consider retraining"
-            )
-            incidents.fire(PERFORMANCE, now, message, {"excess_loss": excess})
-        return steering
+            block = _blocks_of(rows, blocks)
+            if (later := block == len(blocks.row)).any():
+                kept.append((rest := rows.take(later), _earliest(rest)))
+            taken.append((rows.take(~later), block[~later]))
+        self._waiting[:], self._earliest = [each[0] for each in kept], [each[1] for each in kept]
+        if len(self) > self._capacity:
+            self._thin()
+        if not sum(len(block) for _, block in taken):
+            return None
+        rows = Labelled.join([each[0] for each in taken])
+        block = np.concatenate([each[1] for each in taken])
+        order = np.lexsort(
+            (rows.due_ts, rows.key, np.where(rows.row < 0, rows.ts, rows.row), block)
+        )
+        return _netted(rows.take(order), block[order])
 
-    def _due(self, blocks: Blocks) -> Arrivals:
-        classes = len(self._baseline.classes)
-        nothing = np.arange(0)
-        if not self.state.waiting:
-            return Arrivals(np.zeros((0, classes)), nothing, nothing, nothing, nothing, nothing)
-        rows = Labelled.join(self.state.waiting)
-        block = np.full(len(rows), len(blocks.row))
-        first = np.searchsorted(blocks.row, rows.due_row)
-        # The clock only rises between the rare places where it falls back.
-        edges = [0, *np.flatnonzero(blocks.clock[1:] < blocks.clock[:-1]) + 1, len(blocks.row)]
-        for start, stop in reversed(list(pairwise(edges))):
-            due = np.maximum(first, start + np.searchsorted(blocks.clock[start:stop], rows.due_ts))
-            block = np.where(due < stop, due, block)
-        later = block == len(blocks.row)
-        self.state.waiting = (
-            [rows.take(np.flatnonzero(later)[-self._horizon :])] if later.any() else []
-        )
-        order = np.argsort(block, kind="stable")[: len(block) - later.sum()]
-        rows = rows.take(order)
-        logs = np.log(np.maximum(rows.calibrated, 1e-12) / self._baseline.prior)
-        cells = self._baseline.cells(rows.calibrated).astype(np.int64)
-        return Arrivals(
-            np.ascontiguousarray(logs), cells, rows.labels, rows.row, rows.ts, block[order]
-        )
+    def _thin(self) -> None:
+        for spare_audited in (True, False):
+            for weight in 2.0 ** np.arange(1, 12 if spare_audited else 33):
+                if len(self) <= self._capacity:
+                    return
+                for index, rows in enumerate(self._waiting):
+                    least = np.where(spare_audited & (rows.audit > 0), 1.0, weight)
+                    rows = replace(rows, weight=np.maximum(rows.weight, least))
+                    self._waiting[index] = rows.take(storage_draws(rows.key) * least < 1)
+
+
+def fill_decisions(rows: Labelled, start: int, decisions: Ints) -> None:
+    """Give labels that came before their rows were scored the decisions from row ``start`` on."""
+    undecided = np.flatnonzero((rows.decision == UNDECIDED) & (rows.row >= start))
+    undecided = undecided[rows.row[undecided] < start + len(decisions)]
+    rows.decision[undecided] = decisions[rows.row[undecided] - start]
+
+
+def _earliest(rows: Labelled) -> tuple[int, int]:
+    never = np.iinfo(np.int64).max
+    return int(rows.due_row.min(initial=never)), int(rows.due_ts.min(initial=never))
+
+
+def _blocks_of(rows: Labelled, blocks: Blocks) -> Ints:
+    """The first block at whose end each label is due; one past the last if there is none."""
+    block = np.full(len(rows), len(blocks.row))
+    first = np.searchsorted(blocks.row, rows.due_row)
+    # The clock only rises between the rare places where it falls back.
+    edges = [0, *np.flatnonzero(blocks.clock[1:] < blocks.clock[:-1]) + 1, len(blocks.row)]
+    for start, stop in reversed(list(pairwise(edges))):
+        due = np.maximum(first, start + np.searchsorted(blocks.clock[start:stop], rows.due_ts))
+        block = np.where(due < stop, due, block)
+    return block
+
+
+def _netted(rows: Labelled, block: Ints) -> tuple[Labelled, Ints]:
+    """A label that is corrected before it is due was never given."""
+    follows = np.append(False, rows.previous[1:] == rows.labels[:-1])
+    for column in (rows.key, rows.weight, block):
+        follows[1:] &= column[1:] == column[:-1]
+    if not follows.any():
+        return rows, block
+    last = ~np.append(follows[1:], False)
+    rows = replace(rows.take(last), previous=rows.previous[~follows])
+    changed = rows.labels != rows.previous
+    return rows.take(changed), block[last][changed]

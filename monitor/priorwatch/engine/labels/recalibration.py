@@ -1,10 +1,14 @@
-"""Late labels choose how far to correct, and recalibrate what a change of prior cannot mend.
+"""Dynamic logistic regression on the calibrated scores (West, Harrison and Migon, 1985).
 
-An *adjustment* is a bias for each class, then the power less one, on ``log(calibrated / prior)``.
-Four are on offer: the estimated shift, the guarded one, and a slow and a fast logistic fit to the
-labels. They are mixed in the shares that would have given the least log loss (stacking; Breiman,
-1996). Each counts as it stood when the labelled row was scored, so one that adapts faster than
-labels arrive gains nothing by it.
+With ``x = log(calibrated / prior)``, the guarded shift ``g`` and the score levels ``l``::
+
+    log P(k | row) = log prior[k] + x[k] + g[k] + bias[k] + slopes . (g[k], l[k], x[k]) + constant
+
+The biases wander as an Ornstein-Uhlenbeck process, and what is known of the slopes is discounted.
+An extended Kalman filter follows both. Its precision matrix is an arrowhead, as if each class were
+fitted against the rest, so a label costs time in proportion to the number of classes.
+
+Choosing rows by their score leaves ``P(k | row)`` as it is, so labels of flagged rows will do.
 """
 
 from typing import NamedTuple
@@ -13,228 +17,194 @@ import numpy as np
 
 from priorwatch.arrays import Floats
 from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.labels.history import FEATURES, FITS
 
-ADJUSTMENTS = ("full", "guarded", "slow_recalibration", "fast_recalibration")
-FULL, GUARDED, SLOW, FAST, _UNSHIFTED, _UNFITTED = range(6)
-_HOME = np.array([GUARDED, GUARDED, _UNFITTED, _UNFITTED, GUARDED, _UNFITTED])
-"""Where each share lies until labels say otherwise: all on the guarded shift, and on no fit."""
-_AT_FIRST = (np.arange(len(_HOME)) == _HOME).astype(np.float64)
-_TRADES = np.array(
-    [
-        *((FULL, GUARDED), (FULL, _UNSHIFTED), (GUARDED, _UNSHIFTED)),
-        *((SLOW, FAST), (SLOW, _UNFITTED), (FAST, _UNFITTED)),
-    ]
-)
-_RELUCTANCE = 15.0
-"""The precision with which each share is drawn back to its first value."""
-_PROOF = 2.0
-"""Standard errors by which labels must favour a share before it leaves home."""
-_FADES = np.log(2) / np.array([2000.0, 250.0])
-"""What the slow and the fast fit forget at each label."""
-_STIFFNESS = 2.0
-"""The precision with which a fit is drawn back to none."""
-_LEAST_POWER = 0.02
+SLOPES = FEATURES + 1
+POWER = FEATURES
+BIAS_VARIANCE = np.array([0.05, 1.5, 1.0])
+BIAS_MEMORY = np.array([1e6, 2e6, 5e4])
+"""For each fit, how far the biases stray, and in how many rows: hardly, slowly and fast."""
+SLOPE_VARIANCE = np.array([0.3, 0.1, 0.1, 0.1, 0.03])
+DISCOUNT = 1e-4
+"""For each row."""
+SMOOTHING = 0.05
+"""Curvature is taken this far toward the label, so that a confident miss is not free of it."""
+LEAST_POWER = 0.02
 
 
-class Recalibration(NamedTuple):
-    """One model's fits, and the mix of its adjustments."""
+class Regression(NamedTuple):
+    """The fits side by side. With two classes the first one's bias stays at zero."""
 
-    fits: Floats
-    """``(2, K + 1)``: the slow and the fast adjustment."""
-    information: Floats
-    """``(2, 2 K + 1)``: their precision, as the biases' diagonal, the power's column, a corner."""
-    shares: Floats
-    pull: Floats
-    curvature: Floats
-    """Near the shares tried, the fading log loss of ``w`` is ``w curvature w / 2 - pull w``."""
-    errors: Floats
-    """The recent squared errors of the full and the guarded shift."""
+    bias: Floats
+    """``(FITS, K)``"""
+    slopes: Floats
+    """``(FITS, SLOPES)``"""
+    bias_precision: Floats
+    cross_precision: Floats
+    slope_precision: Floats
+    """The arrowhead's diagonal, its ``(K, SLOPES)`` border, and its corner."""
 
     @classmethod
-    def at(cls, classes: int) -> "Recalibration":
+    def at(cls, classes: int) -> "Regression":
         """Before any label."""
-        information = np.repeat([_STIFFNESS, 0, _STIFFNESS], [classes, classes, 1])
-        size = len(_AT_FIRST)
         return cls(
-            fits=np.zeros((2, classes + 1)),
-            information=np.tile(information, (2, 1)),
-            shares=_AT_FIRST.copy(),
-            pull=np.zeros(size),
-            curvature=np.zeros((size, size)),
-            errors=np.zeros(2),
+            bias=np.zeros((FITS, classes)),
+            slopes=np.zeros((FITS, SLOPES)),
+            bias_precision=np.ones((FITS, classes)) / BIAS_VARIANCE[:, None],
+            cross_precision=np.zeros((FITS, classes, SLOPES)),
+            slope_precision=np.tile(np.diag(1 / SLOPE_VARIANCE), (FITS, 1, 1)),
         )
 
 
-def room_for(classes: int) -> Floats:
-    """Working space for ``learn`` and ``blend``."""
-    return np.zeros((3, max(classes + 1, len(ADJUSTMENTS))))
+class Gradient(NamedTuple):
+    """Of the log posterior, summed since the last step; and room to work in."""
+
+    bias: Floats
+    slopes: Floats
+    mean: Floats
+    system: Floats
+
+    @classmethod
+    def zero(cls, classes: int) -> "Gradient":
+        """With nothing summed."""
+        shapes = (FITS, classes), (FITS, SLOPES), (SLOPES,), (SLOPES, SLOPES)
+        return cls._make(map(np.zeros, shapes))
 
 
 @inlined
-def _mix(shares: Floats, adjustments: Floats, out: Floats) -> None:
-    for k in range(adjustments.shape[1]):
-        out[k] = 0.0
-        for m in range(len(ADJUSTMENTS)):
-            out[k] += shares[m] * adjustments[m, k]
-
-
-@inlined
-def _predict(logs: Floats, adjustment: Floats, reference: Floats, out: Floats) -> None:
+def predict(logs: Floats, adjustment: Floats, prior: Floats, posterior: Floats) -> None:
     """One row's posterior under an adjustment."""
     total = first = 0.0
     classes = len(logs)
     for k in range(classes):
         shift = adjustment[k] + (1 + adjustment[classes]) * logs[k]
         first = first if k else shift
-        out[k] = reference[k] * (np.exp(min(shift - first, 600.0)) if k else 1.0)
-        total += out[k]
+        posterior[k] = prior[k] * (np.exp(min(shift - first, 600.0)) if k else 1.0)
+        total += posterior[k]
     for k in range(classes):
-        out[k] /= total
+        posterior[k] /= total
 
 
 @inlined
-def _refit(
-    fit: Floats, information: Floats, fade: float, logs: Floats, label: int, posterior: Floats
-) -> None:
-    """One step of Newton's method, given the fit's own posterior, which it overwrites.
-
-    With two classes the first one's bias stays at zero.
-    """
-    classes = len(logs)
-    first, mean, variance, taken = 0 if classes > 2 else 1, 0.0, 0.0, 0.0
-    for k in range(classes):
-        mean += posterior[k] * logs[k]
-    pull = mean - logs[label] + fade * _STIFFNESS * fit[classes]
-    for k in range(classes):
-        share, centred = posterior[k], logs[k] - mean
-        variance += share * centred**2
-        information[k] += share * (1 - share) + fade * (_STIFFNESS - information[k])
-        information[classes + k] += share * centred - fade * information[classes + k]
-        posterior[k] = share - (k == label) + fade * _STIFFNESS * fit[k]
-        lean = information[classes + k] / information[k] if k >= first else 0.0
-        pull -= lean * posterior[k]
-        taken += lean * information[classes + k]
-    information[-1] = corner = information[-1] + variance + fade * (_STIFFNESS - information[-1])
-    step = min(max(pull / max(corner - taken, 0.05 * corner), -0.1), 0.1)
-    step = min(step, fit[classes] + 1 - _LEAST_POWER)
-    fit[classes] -= step
-    for k in range(first, classes):
-        fit[k] -= (posterior[k] - information[classes + k] * step) / information[k]
+def adjust(state: Regression, fit: int, features: Floats, adjustment: Floats) -> None:
+    """The adjustment that a fit makes at these features."""
+    for k in range(features.shape[1]):
+        adjustment[k] = state.bias[fit, k] + features[0, k]
+        for m in range(FEATURES):
+            adjustment[k] += state.slopes[fit, m] * features[m, k]
+    adjustment[-1] = state.slopes[fit, POWER]
 
 
-@inlined
-def _judge(
-    state: Recalibration, logs: Floats, label: int, then: Floats, keep: float, work: Floats
-) -> None:
-    """Add one label to the loss of the shares. ``work[0]`` is the posterior that they give."""
-    shares, pull, curvature = state.shares, state.pull, state.curvature
-    posterior, centred, means, classes = work[0], work[1], work[2], len(logs)
-    for m in range(len(ADJUSTMENTS)):
-        means[m] = 0.0
-        pull[m] *= keep
-        for k in range(classes):
-            means[m] += posterior[k] * (then[m, k] + then[m, classes] * logs[k])
-        for n in range(len(ADJUSTMENTS)):
-            curvature[m, n] *= keep
-    for k in range(classes):
-        mixed = 0.0
-        for m in range(len(ADJUSTMENTS)):
-            centred[m] = then[m, k] + then[m, classes] * logs[k] - means[m]
-            mixed += shares[m] * centred[m]
-        for m in range(len(ADJUSTMENTS)):
-            pull[m] += centred[m] * ((k == label) + posterior[k] * mixed)
-            for n in range(len(ADJUSTMENTS)):
-                curvature[m, n] += posterior[k] * centred[m] * centred[n]
+@kernel
+def drift(state: Regression, fit: int, rows: float, gradient: Gradient) -> None:
+    """The filter's prediction step: let ``rows`` pass."""
+    diagonal, border = state.bias_precision[fit], state.cross_precision[fit]
+    corner, variance = state.slope_precision[fit], BIAS_VARIANCE[fit]
+    kept, lost = np.exp(-rows / BIAS_MEMORY[fit]), 1 - np.exp(-rows * DISCOUNT)
+    noise = (1 - kept**2) * variance
+    for k in range(len(diagonal)):
+        scale = 1 / (kept**2 + noise * diagonal[k])
+        for m in range(SLOPES):
+            for n in range(SLOPES):
+                corner[m, n] -= noise * scale * border[k, m] * border[k, n]
+        for m in range(SLOPES):
+            border[k, m] *= scale * kept * (1 - lost)
+        diagonal[k] = diagonal[k] * scale * (1 - lost) + lost / variance
+        state.bias[fit, k] *= kept
+        gradient.bias[fit, k] -= lost / variance * state.bias[fit, k]
+    for m in range(SLOPES):
+        for n in range(SLOPES):
+            corner[m, n] *= 1 - lost
+        corner[m, m] += lost / SLOPE_VARIANCE[m]
+        gradient.slopes[fit, m] -= lost / SLOPE_VARIANCE[m] * state.slopes[fit, m]
 
 
 @inlined
-def _excess(
-    errors: Floats, logs: Floats, label: int, then: Floats, reference: Floats, posterior: Floats
-) -> float:
-    """The squared error beyond that expected, under whichever shift has lately erred less."""
-    better, excess = FULL if errors[FULL] < errors[GUARDED] else GUARDED, 0.0
-    for m in range(len(errors)):
-        _predict(logs, then[m], reference, posterior)
-        errors[m] *= 1 - _FADES[1]
-        for k in range(len(logs)):
-            errors[m] += (posterior[k] - (k == label)) ** 2
-            excess += 2 * posterior[k] * (posterior[k] - (k == label)) if m == better else 0.0
-    return excess
-
-
-@inlined
-def learn(
-    state: Recalibration,
-    logs: Floats,
+def observe(
+    state: Regression,
+    fit: int,
+    inputs: Floats,
     label: int,
-    then: Floats,
-    reference: Floats,
-    keep: float,
-    work: Floats,
-) -> float:
-    """Learn from one label, given the adjustments as they stood ``then``.
+    previous: int,
+    posterior: Floats,
+    gradient: Gradient,
+) -> None:
+    """Add a label, given its ``(SLOPES, K)`` inputs and the fit's posterior, which is overwritten.
 
-    Returns its squared error beyond what a change of prior explains.
+    A label that corrects a ``previous`` one adds the difference between them, and no precision.
     """
-    posterior, adjustment = work[0], work[1]
-    _mix(state.shares, then, adjustment)
-    _predict(logs, adjustment, reference, posterior)
-    _judge(state, logs, label, then, keep, work)
-    for f in range(2):
-        for k in range(len(logs) + 1):
-            adjustment[k] = then[GUARDED, k] + state.fits[f, k]
-        _predict(logs, adjustment, reference, posterior)
-        _refit(state.fits[f], state.information[f], _FADES[f], logs, label, posterior)
-    return _excess(state.errors, logs, label, then, reference, posterior)
-
-
-@inlined
-def _bend(curvature: Floats, m: int, n: int) -> float:
-    """The loss's curvature along a trade between two shares."""
-    return float(max(curvature[m, m] + curvature[n, n] - 2 * curvature[m, n], 0.0))
-
-
-@inlined
-def _appeal(state: Recalibration, m: int) -> float:
-    """How fast the penalised loss falls as one share grows."""
-    appeal = state.pull[m] + _RELUCTANCE * (_AT_FIRST[m] - state.shares[m])
-    for n in range(len(state.shares)):
-        appeal -= state.curvature[m, n] * state.shares[n]
-    return float(appeal - _PROOF * np.sqrt(_bend(state.curvature, m, _HOME[m])))
+    classes, mean = len(posterior), gradient.mean
+    first = 0 if classes > 2 else 1
+    for m in range(SLOPES):
+        mean[m] = 0.0
+    for k in range(classes):
+        error = (k == label) - (posterior[k] if previous < 0 else 1.0 * (k == previous))
+        gradient.bias[fit, k] += error if k >= first else 0.0
+        posterior[k] += SMOOTHING * error
+        for m in range(SLOPES):
+            gradient.slopes[fit, m] += error * inputs[m, k]
+            mean[m] += posterior[k] * inputs[m, k]
+    for k in range(first, classes if previous < 0 else 0):
+        rest = 1 - posterior[k] + 1e-12
+        state.bias_precision[fit, k] += posterior[k] * rest
+        for m in range(SLOPES):
+            lean = posterior[k] * (inputs[m, k] - mean[m])
+            state.cross_precision[fit, k, m] += lean
+            lean /= rest
+            for n in range(SLOPES):
+                state.slope_precision[fit, m, n] += lean * (inputs[n, k] - mean[n])
 
 
 @kernel
-def settle(state: Recalibration) -> None:
-    """Move the shares toward the least loss, by trading between two at a time."""
-    shares = state.shares
-    for turn in range(2 * len(_TRADES)):
-        m, n = _TRADES[turn % len(_TRADES), 0], _TRADES[turn % len(_TRADES), 1]
-        gain = _appeal(state, m) - _appeal(state, n)
-        traded = gain / (_bend(state.curvature, m, n) + 2 * _RELUCTANCE)
-        traded = min(max(traded, -shares[m]), shares[n])
-        shares[m] += traded
-        shares[n] -= traded
+def step(state: Regression, fit: int, gradient: Gradient) -> None:
+    """One step of Newton's method, by the Schur complement, and at most about one logit long."""
+    diagonal, border = state.bias_precision[fit], state.cross_precision[fit]
+    bias, slopes, system = gradient.bias[fit], gradient.slopes[fit], gradient.system
+    for m in range(SLOPES):
+        for n in range(SLOPES):
+            system[m, n] = state.slope_precision[fit, m, n]
+        for k in range(len(bias)):
+            slopes[m] -= border[k, m] * bias[k] / diagonal[k]
+            for n in range(SLOPES):
+                system[m, n] -= border[k, m] * border[k, n] / diagonal[k]
+    _solve(system, slopes)
+    length = 1.0
+    for k in range(len(bias)):
+        for m in range(SLOPES):
+            bias[k] -= border[k, m] * slopes[m]
+            length = max(length, 4 * abs(slopes[m]))
+        bias[k] /= diagonal[k]
+        length = max(length, abs(bias[k]))
+    for k in range(len(bias)):
+        state.bias[fit, k] += bias[k] / length
+        bias[k] = 0.0
+    for m in range(SLOPES):
+        state.slopes[fit, m] += slopes[m] / length
+        slopes[m] = 0.0
+    state.slopes[fit, POWER] = max(state.slopes[fit, POWER], LEAST_POWER - 1)
 
 
 @kernel
-def forget(state: Recalibration) -> None:
+def _solve(system: Floats, values: Floats) -> None:
+    """Gauss-Jordan elimination in place. A positive definite system needs no pivoting."""
+    for m in range(len(values)):
+        for n in range(len(values)):
+            factor = system[n, m] / system[m, m] if n != m else 0.0
+            values[n] -= factor * values[m]
+            for column in range(len(values)):
+                system[n, column] -= factor * system[m, column]
+    for m in range(len(values)):
+        values[m] /= system[m, m]
+
+
+@kernel
+def forget(state: Regression) -> None:
     """Drop what labels have taught."""
-    for m in range(len(state.shares)):
-        state.shares[m], state.pull[m] = _AT_FIRST[m], 0.0
-        for n in range(len(state.shares)):
-            state.curvature[m, n] = 0.0
-    for k in range(state.fits.shape[1]):
-        state.fits[0, k] = state.fits[1, k] = 0.0
-
-
-@kernel
-def blend(shares: Floats, now: Floats, reference: Floats, work: Floats, prior: Floats) -> float:
-    """Write the prior that the mixed adjustments amount to, and return their power."""
-    adjustment, total = work[1], 0.0
-    _mix(shares, now, adjustment)
-    for k in range(len(prior)):
-        prior[k] = reference[k] * np.exp(min(max(adjustment[k], -30.0), 30.0))
-        total += prior[k]
-    for k in range(len(prior)):
-        prior[k] /= total
-    return float(1 + adjustment[len(prior)])
+    for fit in range(FITS):
+        for m in range(SLOPES):
+            state.slopes[fit, m] = 0.0
+            for n in range(SLOPES):
+                state.slope_precision[fit, m, n] = (m == n) / SLOPE_VARIANCE[m]
+            for k in range(state.bias.shape[1]):
+                state.cross_precision[fit, k, m] = state.bias[fit, k] = 0.0
+                state.bias_precision[fit, k] = 1 / BIAS_VARIANCE[fit]

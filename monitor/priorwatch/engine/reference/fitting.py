@@ -9,6 +9,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.reference.baseline import FAINT, Baseline
+from priorwatch.engine.reference.partial_labels import representative
 from priorwatch.engine.reference.profiling import assumed_profile, profile, segment_tilts
 from priorwatch.engine.reference.quality import describe, refuse_backwards, thin_classes
 from priorwatch.engine.rows.classes import Classes
@@ -38,17 +39,19 @@ def fit_baselines(
     scale: Scale = "probability",
     positive: str | None = None,
     training_prior: TrainingPrior | None = None,
+    whole: bool = False,
 ) -> dict[str, Baseline]:
     """Fit one baseline for each model in a reference.
 
     A model that cannot be fitted is left out and named in the others' warnings; if none can be,
-    the first cause is raised. ``training_prior`` is used for a model that has no labels.
+    the first cause is raised. ``training_prior`` is used for a model that has no labels. With
+    ``whole``, the rows are known not to be only those that were flagged.
     """
     baselines, failures = {}, []
     groups = rows_by_model(events) or {DEFAULT_MODEL: np.arange(0)}
     for key, rows in groups.items():
         try:
-            baselines[key] = _fit(events, rows, scale, positive, training_prior)
+            baselines[key] = _fit(events, rows, scale, positive, training_prior, whole)
         except InputError as error:
             failures.append(str(error) if key == DEFAULT_MODEL else f"model {key!r}: {error}")
     if not baselines:
@@ -58,7 +61,12 @@ def fit_baselines(
 
 
 def _fit(
-    events: Events, rows: Ints, scale: Scale, positive: str | None, stated: TrainingPrior | None
+    events: Events,
+    rows: Ints,
+    scale: Scale,
+    positive: str | None,
+    stated: TrainingPrior | None,
+    whole: bool,
 ) -> Baseline:
     warnings: list[str] = []
     classes = infer_classes(events, rows, positive, stated, warnings)
@@ -75,9 +83,13 @@ def _fit(
         warnings.append(found)
 
     labels = _labels(events, rows, classes, stated, warnings)
-    if labels is not None and labels.min() < 0:
-        known = labels >= 0
-        rows, raw, labels = rows[known], np.asfortranarray(raw[known]), labels[known]
+    tolerance = UNLABELLED_TOLERANCE
+    if labels is not None:
+        audit = np.zeros(len(rows)) if events.audit is None else events.audit[rows]
+        kept, labels, error = representative(raw, labels, audit, whole, warnings)
+        tolerance = max(TOLERANCE, 2 * error)
+        if len(kept) != len(rows):
+            rows, raw = rows[kept], np.asfortranarray(raw[kept])
     if len(rows) < LEAST_ROWS and (labels is not None or offered):
         raise InputError(f"a reference needs at least {LEAST_ROWS} usable rows, not {len(rows)}")
     segment_names, segments = _segments(events.segment, rows)
@@ -124,7 +136,7 @@ def _fit(
         classes=classes,
         scale=scale,
         calibration=calibration,
-        tolerance=TOLERANCE if trained is None else UNLABELLED_TOLERANCE,
+        tolerance=tolerance,
         rows=len(rows),
         segments=segment_names,
         profiles=profiles,
@@ -217,11 +229,6 @@ def _labels(
         raise InputError(
             f"every label is {classes.names[labels.max()]!r}; a reference needs rows of at least "
             "two classes (was it filtered, or is this the wrong column?)"
-        )
-    if missing := int((labels < 0).sum()):
-        warnings.append(
-            f"{missing:,} reference rows have no label and are left out; "
-            "the rest must be a random sample of the traffic"
         )
     if stated is not None:
         warnings.append("the reference has labels, so the training prior is not needed")

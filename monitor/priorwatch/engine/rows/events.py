@@ -1,8 +1,8 @@
 """A batch of events as the engine takes it, whatever it was read from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class Events:
     """If set, ``score`` is not the positive class's, but that of the class named here."""
     ids: Sequence[str | None] | None = None
     """Needed only when labels are joined by id."""
+    audit: Floats | None = None
+    """In our own output, the probability with which a row was marked for the audit, or 0."""
     fields: Mapping[str, Floats] = field(default_factory=dict)
     """The numeric fields that costs depend on; NaN where missing."""
     faults: Mapping[int, str] = field(default_factory=dict)
@@ -60,3 +62,18 @@ class Events:
     def __len__(self) -> int:
         scores = self.score if self.score is not None else self.class_scores
         return 0 if scores is None else len(scores)
+
+    def take(self, start: int, stop: int) -> "Events":
+        """The rows from ``start`` to ``stop``."""
+
+        def cut(column: Any) -> Any:
+            if isinstance(column, Coded):
+                return column._replace(codes=column.codes[start:stop])
+            if isinstance(column, Mapping):
+                return {name: cut(values) for name, values in column.items()}
+            return None if column is None else column[start:stop]
+
+        whole = ("class_names", "faults")
+        columns = {name: cut(column) for name, column in vars(self).items() if name not in whole}
+        faults = {row - start: why for row, why in self.faults.items() if start <= row < stop}
+        return replace(self, **columns, faults=faults)

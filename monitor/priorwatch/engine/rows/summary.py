@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.stats.correction import normalise
 
+UNKNOWN_DECISION, UNDECIDED = -1, -2
+"""In place of a decision that was not kept, and of one that is about to be made."""
 NO_MODEL = ""
 """The key under which rows are counted when their model cannot be told."""
 
@@ -145,12 +148,49 @@ class Summary(_Rows):
 class Labelled(_Rows):
     """Scored events whose labels have arrived. ``ts`` is the event's time, not the label's."""
 
-    labels: Ints
+    raw: Floats
+    """The model's own probability of the second of two classes, or of the likeliest of more."""
+    fields: Floats
+    """``(n, fields)``: those that the costs depend on."""
+    key: Ints
+    """A hash of the event's id."""
     row: Ints
     """The event's place among its model's rows, or -1 where only its time is known."""
+    decision: Ints
+    audit: Floats
+    """The probability with which it was marked for the audit; 0 if it was not."""
+    weight: Floats
+    """How many events it stands for, since not all could be kept."""
+    labels: Ints
+    previous: Ints
+    """The label that this one corrects, or -1."""
     due_row: Ints
     due_ts: Ints
     """The label is not used until the model's rows and clock have reached these."""
 
     _KIND = "labels"
     _PRECISION = np.float32
+
+    @classmethod
+    def unlabelled(
+        cls, model: str, baseline: str, calibrated: Floats, ts: Ints, key: Ints
+    ) -> "Labelled":
+        """Events of which nothing else is known."""
+        size = len(ts)
+        return cls(
+            model=model,
+            baseline=baseline,
+            calibrated=calibrated,
+            ts=ts,
+            raw=np.full(size, np.nan),
+            fields=np.zeros((size, 0)),
+            key=key,
+            row=np.full(size, -1),
+            decision=np.full(size, UNKNOWN_DECISION),
+            audit=np.zeros(size),
+            weight=np.ones(size),
+            labels=np.full(size, -1),
+            previous=np.full(size, -1),
+            due_row=np.zeros(size, np.int64),
+            due_ts=np.full(size, NO_TIME),
+        )

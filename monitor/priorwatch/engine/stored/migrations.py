@@ -5,6 +5,7 @@ value, so a step need only carry over what still means the same. ``fields.to_arr
 array, and a step may give a NumPy array in its place.
 """
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -44,7 +45,12 @@ def _summary_1(old: Plain) -> Plain:
 
 
 def _labelled_1(old: Plain) -> Plain:
-    return old
+    size = len(to_array(old["ts"]))
+    # Keys only need to be spread evenly here: these labels have met their events.
+    keys = np.random.default_rng(size).integers(-(2**63), 2**63, size)
+    fill = {"raw": np.nan, "decision": -1, "audit": 0.0, "weight": 1.0, "previous": -1}
+    columns = {name: np.full(size, value) for name, value in fill.items()}
+    return old | columns | {"key": keys, "fields": np.zeros((size, 0))}
 
 
 def _columns(stored: Any, names: str, axis: int = -1) -> Plain:
@@ -81,15 +87,57 @@ def _episodes_1(old: dict[int, Plain]) -> dict[int, Plain]:
 
 
 def _label_state_1(old: Plain) -> Plain:
-    fits, past, audit, counters = old["helm"]
-    helm = {
-        "recalibration": _named(fits, "fits information shares pull curvature errors"),
-        "past": _named(past, "adjustments cells marks counters"),
-        "audit": _named(audit, "cells classes typical"),
-        "counters": counters,
+    """The recalibration is of another kind now, and starts afresh."""
+    waiting, labelled = list(map(_labelled_1, old["waiting"])), to_array(old["helm"][-1])[0]
+    return {"losses": old["losses"], "waiting": waiting, "labelled": int(labelled)}
+
+
+def _joiner_1(old: Plain) -> Plain:
+    """Version 1 kept each id's records one after another, and did not say how long each is."""
+    from xxhash import xxh3_64_intdigest as digest
+
+    def keys(ids: list[str]) -> Any:
+        return np.array([digest(name.encode()) for name in ids], np.uint64).view(np.int64)
+
+    ids, rows = [], []
+    for name in reversed(dict.fromkeys(reversed(old["event_order"]))):
+        rest = old["events"].get(name, b"")
+        while len(rest) >= 18 + 8:
+            sums = np.frombuffer(rest, "<f4", min((len(rest) - 18) // 4, 2000), 18).astype(float)
+            size = next(  # A record's scores add up to 1, and the next begins with a model.
+                (n for n in range(2, len(sums)) if _ends_record(rest, n, sums, len(old["models"]))),
+                len(sums),
+            )
+            ids.append(name)
+            rows.append((*struct.unpack_from("<Hqq", rest), sums[:size]))
+            rest = rest[18 + 4 * size :]
+    classes = max((len(row[-1]) for row in rows), default=2)
+    records = [
+        struct.pack("<qqqqhhH??ff", serial, ts, row, -(2**63), -1, -1, model, 0, 0, 0, np.nan)
+        + np.pad(scores, (0, classes - len(scores))).astype("<f4").tobytes()
+        for serial, (model, ts, row, scores) in enumerate(rows)
+    ]
+    order = np.argsort(hashed := keys(ids), kind="stable")
+    page = {"keys": hashed[order], "records": b"".join(records[index] for index in order)}
+    page |= {"weights": (1.0, 1.0), "end": 0, "newest": -(2**63)}
+    events = {"classes": classes, "fields": 0, "serial": len(rows), "times": np.arange(0)}
+
+    names = sorted({label for label, _ in old["labels"].values()})
+    given = [(names.index(label), at, len(rows), 5, -1) for label, at in old["labels"].values()]
+    early = np.column_stack([keys(list(old["labels"])), np.array(given, np.int64).reshape(-1, 5)])
+    columns = list(early[np.argsort(early[:, 0], kind="stable")].T)
+    return {
+        "models": old["models"],
+        "names": names,
+        "events": events | {"pages": [page], "expired": []},
+        "early": _named(columns, "key name known_at serial fate model"),
     }
-    waiting = list(map(_labelled_1, old["waiting"]))
-    return {"helm": helm, "losses": old["losses"], "waiting": waiting}
+
+
+def _ends_record(data: bytes, classes: int, scores: Any, models: int) -> bool:
+    rest = data[18 + 4 * classes :]
+    whole = len(rest) >= 18 + 8 and abs(scores[:classes].sum() - 1) < 1e-5
+    return whole and int.from_bytes(rest[:2], "little") < models and rest[:4] != bytes(4)
 
 
 def _policies_1(old: Plain) -> Plain:
@@ -118,7 +166,7 @@ def _snapshot_1(old: Plain) -> Plain:
 
 def _engine_1(old: Plain) -> Plain:
     """Each model's snapshot has a version of its own."""
-    return {"learner": old["learner"], "joiner": old["joiner"]}
+    return {"learner": old["learner"], "joiner": _joiner_1(old["joiner"])}
 
 
 def _checkpoint_1(old: Plain) -> Plain:

@@ -40,10 +40,12 @@ RECORDS = {
     "Summary": """model baseline calibrated:share[n,K] ts:int[n] cell:byte[n]{0:C}
         segment:int32[n]{-1:S} counts:int32[n]{0:} rejected:bool[n] costs:float[n,f]
         unknown_segments""",
-    "Labelled": """model baseline calibrated:share[n,K] ts:int[n] labels:int[n]{0:K} row:int[n]
-        due_row:int[n] due_ts:int[n]""",
+    "Labelled": """model baseline calibrated:share[n,K] ts:int[n] raw:float[n] fields:float[n,f]
+        key:int[n] row:int[n] decision:int[n] audit:share[n] weight:float[n]{1:} labels:int[n]{0:K}
+        previous:int[n]{-1:K} due_row:int[n] due_ts:int[n]""",
     # A snapshot of one model.
-    "ModelState": "baseline intake incidents ledger stages schedule latest episodes labels recent",
+    "ModelState": "baseline intake incidents ledger stages schedule latest episodes labels recent"
+    " accounts",
     "InputHealth": """accepted{0:} rejected{0:} share read_then holds suspect heard heard_rows
         longest_gap segments models""",
     "Sightings": "last patience",
@@ -79,16 +81,34 @@ RECORDS = {
         news:int[S] since_news:float[S] since_break:float[S] pending:bool[S]""",
     "Traffic": "mixed:share[K] last_row:float[S] aim:share[K] variance:float[K]",
     # Its labels.
-    "LabelState": "helm losses waiting",
-    "Helm": "recalibration past audit counters:int[4]{0:}",
-    "Recalibration": """fits:float[2,k] information:float[2,i] shares:float[6] pull:float[6]
-        curvature:float[6,6] errors:float[2]""",
-    "AdjustmentHistory": "adjustments:float[n,4,k] cells:float[n,C] marks:int[n,2] counters:int[4]",
-    "Audit": "cells:float[2,C] classes:float[2,K] typical:float[K]",
+    "LabelState": "lessons scorecard refinement expectation losses waiting labelled audited"
+    " corrected scores",
+    "Expectation": "sums:float[2,5]",
+    "Lessons": """past selection regression mixture savings prior_fit residuals level:float[K]
+        totals:float[3,K] taught:int[1] heard:int[1] patience:int[1]{1:} outnumbered:int[1]{-1:K}
+        changed:bool[1]""",
+    "AdjustmentHistory": """features:float[n,4,K] adjustments:float[n,8,k] totals:float[n,3,K]
+        cells:float[n,C] row:int[n] clock:int[n] mean_scores:float[3,K] used:int[1]{1:n}""",
+    "LabelTally": """labels:float[C,K] expected:float[C] scores:float[K] counts:float[K]
+        newest:int[1] kind:int[1]{0:4}""",
+    "Regression": """bias:float[3,K] slopes:float[3,5] bias_precision:float[3,K]
+        cross_precision:float[3,K,5] slope_precision:float[3,5,5]""",
+    "Mixture": "weights:share[4] lead:float[4] variance:float[1]",
+    "Savings": "saved:float[3] variance:float[3] stretch:float[3]",
+    "PriorFit": "shares:share[K] errors:float[3]",
+    "Residuals": """residual:float[K] softness:float[K] products:float[K] pairs:float[K]
+        noise:float[K]""",
+    "Refinement": "difference:float[S,K] softness:float[S,K] rows:float[S]",
+    "Scorecard": "sums:float[2,2,f,5] squares:float[2,2,f,5] newest:int[1]",
+    "LabelAccounts": "counts judged reason",
     "LossHistory": "groups open_group mean before degraded",
     # An engine, a saved monitor, and a checkpoint of `run --follow`.
     "_EngineState": "learner joiner",
-    "JoinerState": "models events event_order labels",
+    "JoinerState": "models names events early",
+    "StoreState": "classes{2:} fields{0:} serial{0:} times:int[t] pages expired",
+    "StoredPage": "keys:int[n] records weights end newest",
+    "EarlyLabels": """key:int[n] name:int[n]{0:} known_at:int[n] serial:int[n] fate:int[n]{-1:7}
+        model:int[n]""",
     "_Saved": "settings classes baselines engine alerts",
     "Checkpoint": "engine outbox feeds answers policies",
     "FeedState": "name position rows format header spelling retired headers olddirs",
@@ -113,9 +133,6 @@ RULES: dict[str, Callable[[Any, dict[str, int]], bool]] = {
             and len(state.ledger.current) == size["S"] > max(state.episodes, default=0)
         )
     ),
-    "Helm": lambda helm, _: helm.counters[2] < 5,
-    "AdjustmentHistory": lambda past, size: (
-        0 < past.counters[0] <= size["n"] and 0 <= past.counters[3] < size["n"]
-    ),
+    "JoinerState": lambda joiner, _: joiner.early.name.max(initial=-1) < len(joiner.names),
 }
 """What must hold of a record beyond its entry, given the sizes."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, get_args
+from typing import Any, TypeAlias, get_args
 
 from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.metrics_core import Metric
@@ -29,6 +29,19 @@ def _one(value: float | None) -> Samples:
     return [({}, value)]
 
 
+def _measured(status: Status) -> Samples:
+    """The recent figures of ``Status.labels``, each with its interval."""
+    figures: Any = status.labels.get("recent", {})
+    named: list[Any] = [(name, "", each) for name, each in figures.items() if name != "rate"]
+    for measure, name, each in named + [("rate", *own) for own in figures.get("rate", {}).items()]:
+        for end, value in (each or {}).items():
+            yield {"measure": measure, "class": name, "end": end}, value
+
+
+def _of_labels(key: str) -> Callable[[Any], Samples]:
+    return lambda status: _one(status.labels.get(key))
+
+
 _OF_STATUS: dict[str, tuple[str, Callable[[Status], Samples]]] = {
     "prior_reference": ("Class share in the reference.", lambda s: _by("class", s.reference)),
     "prior_estimate": ("Estimated class share.", lambda s: _by("class", s.estimate)),
@@ -43,6 +56,9 @@ _OF_STATUS: dict[str, tuple[str, Callable[[Status], Samples]]] = {
     ),
     "policy_frozen": ("1 while an operator holds the policy.", lambda s: _one(s.frozen)),
     "expected": ("Performance estimated without labels.", lambda s: _by("measure", s.expected)),
+    "measured": ("Recent performance, measured from labels.", _measured),
+    "labelled_rows": ("Rows whose label has been used.", _of_labels("labelled")),
+    "corrections_withdrawn": ("1 while labels show that they do harm.", _of_labels("withdrawn")),
     "learner_rows": ("Rows that the learner has taken in.", lambda s: _one(s.rows)),
 }
 _OF_POLICY: dict[str, tuple[str, Callable[[Policy], Samples]]] = {
@@ -84,6 +100,8 @@ class Exposition:
         for name, (count, about) in _OF_HOOK.items():
             counts = {hook: getattr(tally, count) for hook, tally in self.hooks.items()}
             yield _metric(name, about, _by("hook", counts))
+        received: Any = next((s.labels.get("received") for s in view.statuses if s.labels), None)
+        yield _metric("labels", "Late labels, by what became of them.", _by("fate", received))
         yield _metric("events_total", "Events scored.", _by("model", view.events))
         yield _metric("uncorrected_total", "Events without a baseline.", _one(view.uncorrected))
         yield _metric("rejected_total", "Rows rejected.", _by("reason", view.rejects))

@@ -1,6 +1,7 @@
 """Measures a model on a log: the work behind ``priorwatch evaluate``."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,6 +14,7 @@ from priorwatch.runtime.evaluate.regression import evaluate_forecasts
 from priorwatch.runtime.evaluate.result import Evaluation
 from priorwatch.runtime.loading import cost_fields, own_baselines
 from priorwatch.runtime.reading.columns import Decoder, find
+from priorwatch.runtime.reading.label_book import labelled_source
 from priorwatch.runtime.reading.logfile import Source, read_logs
 from priorwatch.runtime.reading.span import stream_span
 from priorwatch.settings.evaluate import EvaluateOptions, RegressionOptions
@@ -33,7 +35,7 @@ def evaluate(
     config, options = config or Config(), options or EvaluateOptions()
     if callable(logs):
         return _evaluate(logs, config, options)
-    if config.reference_until is None:
+    if config.reference_until is None and config.labels.default_label is None:
         return _evaluate(partial(read_logs, logs), config, options)
     with TemporaryDirectory() as folder:  # The log is read twice.
         copies = copy_pipes(logs, Path(folder))
@@ -45,9 +47,12 @@ def _evaluate(log: Source, config: Config, options: EvaluateOptions) -> Evaluati
         raise InputError("the options of classification and of regression cannot be mixed")
     regression = options.regression or RegressionOptions()
     targets = (regression.y_true, regression.y_pred)
-    decoder, span = Decoder(config.input, [*cost_fields(config), *targets]), stream_span(config)
+    fields, span = [*cost_fields(config), *targets], stream_span(config)
+    decoder = Decoder(config.input, fields, ids=bool(config.labels.file), audits=True)
     # No figure depends on time, so a bad time is no reason to leave a row out.
-    chunks = span.select(log(decoder if span.timed else decoder.changed(time=""), ()))
+    timed = span.timed or isinstance(config.labels.default_after, timedelta)
+    labelled = labelled_source(config, log)
+    chunks = span.select(labelled(decoder if timed else decoder.changed(time=""), ()))
     if (first := next(chunks, None)) is None:
         raise InputError("the log is empty")
     columns = {**first.rows.nested, **first.rows.columns}

@@ -47,7 +47,9 @@ def evaluate_classifier(
     selection, warnings = Selection(options.model), list[str]()
     # Where models have costs of their own, a field may be absent from another model's files.
     required = () if config.models else cost_fields(config)
-    log = requiring(chunks, needs if referenced else [*needs, "label"], required)
+    log = requiring(
+        chunks, needs if referenced or config.labels.file else [*needs, "label"], required
+    )
     batches: Iterator[Batch] = ((events, selection.rows(events)) for events in log)
     batches = (batch for batch in batches if len(batch[1]))
     if (first := next(batches, None)) is None:
@@ -65,7 +67,7 @@ def evaluate_classifier(
     _check(wanted, matrices)
     fields = list(dict.fromkeys(name for each in matrices.values() for name in each.fields))
 
-    grading = Grading(matrices[None], wanted.threshold)
+    grading, by_audit = (Grading(matrices[None], wanted.threshold) for _ in range(2))
     strangers = Counter[str]()
     for events, rows in batches:
         if len(selection.models) > 1 and (referenced or config.models):
@@ -83,11 +85,22 @@ def evaluate_classifier(
             values = {name: events.fields[name][rows[own]] for name in matrix.fields}
             margins = margins_of(events, rows[own], classes) if scale == "logit" else None
             grading.add(matrix, posterior[own], labels[own], values, margins)
+            if events.audit is not None:
+                audit = events.audit[rows[own]]
+                by_audit.add(matrix, posterior[own], labels[own], values, margins, audit)
         if estimator:
             estimator.add(events)
 
     counts = grading.confusion.matrix.sum(axis=1)
     facts = selection.facts(grading.rows) | {"labelled": int(counts.sum()), "classes": len(classes)}
+    # Where only some rows have labels, or only audited rows are given, the audit speaks for all.
+    if by_audit.labelled and (grading.labelled < grading.rows or by_audit.labelled == grading.rows):
+        grading, facts["audited"] = by_audit, by_audit.labelled
+    elif grading.is_selective():
+        warnings.append(
+            "flagged rows have labels at another rate than the rest, so only precision describes "
+            "all traffic; an audit (--audit-rate) or --default-label gives the other figures"
+        )
     warnings += selection.warnings() + _stranger_warnings(strangers, int(counts.sum()), classes)
     if not counts.any() and not referenced:
         raise InputError("no row has a label; give --reference for the figures that need none")

@@ -25,6 +25,7 @@ class Grading:
         classes = len(costs.classes)
         self.confusion = Confusion(classes, len(costs.actions))
         self._decided, self._paid = np.zeros(len(costs.actions)), 0.0
+        self._labelled = np.zeros(len(costs.actions))
         self._loss = ProbabilityLoss()
         ranked = [1] if classes == 2 else range(classes * (classes <= MOST_RANKED))
         self._rankings = {index: Ranking() for index in ranked}
@@ -35,6 +36,19 @@ class Grading:
         """How many rows were decided, with or without a label."""
         return int(self._decided.sum())
 
+    @property
+    def labelled(self) -> int:
+        """How many rows were graded."""
+        return int(self._labelled.sum())
+
+    def is_selective(self) -> bool:
+        """Whether flagged rows have labels at another rate than the rest, clearly and by much."""
+        flags, share = self._costs.flags, self.labelled / max(self.rows, 1)
+        flagged = self._decided[flags].sum()
+        excess = abs(self._labelled[flags].sum() - share * flagged)
+        variance = flagged * (1 - flagged / max(self.rows, 1)) * share * (1 - share)
+        return bool(excess > max(5 * variance**0.5, share * min(flagged, self.rows - flagged) / 5))
+
     def add(
         self,
         costs: CostMatrix,
@@ -42,25 +56,31 @@ class Grading:
         labels: Ints,
         fields: Mapping[str, Floats],
         margins: Floats | None,
+        audit: Floats | None = None,
     ) -> None:
-        """Take rows that share ``costs``: the model's, or a segment's. A missing label is -1."""
+        """Take rows that share ``costs``: the model's, or a segment's. A missing label is -1.
+
+        Given each row's ``audit`` probability, or 0, only audited rows count, by its inverse.
+        """
         if self._threshold is None:
             decisions = costs.decide(posterior, fields)
         else:
             decisions = (posterior[:, 1] >= self._threshold).astype(np.int64)
         self._decided += np.bincount(decisions, minlength=len(self._decided))
-        known = labels >= 0
+        known = labels >= 0 if audit is None else (labels >= 0) & (audit > 0)
+        weights = 1.0 if audit is None else 1 / audit[known]
         posterior, labels, decisions = posterior[known], labels[known], decisions[known]
         fields = {name: values[known] for name, values in fields.items()}
-        self.confusion.add(labels, decisions)
-        self._paid += float(costs.realised(decisions, labels, fields).sum())
-        self._loss.add(labels, posterior)
+        self._labelled += np.bincount(decisions, minlength=len(self._decided))
+        self.confusion.add(labels, decisions, weights)
+        self._paid += float((costs.realised(decisions, labels, fields) * weights).sum())
+        self._loss.add(labels, posterior, weights)
         for index, ranking in self._rankings.items():
             # Large logits all round to a probability of 1, so they are ranked as they came.
             scores = posterior[:, index] if margins is None else log_odds(margins, index)[known]
-            ranking.add(labels == index, scores)
+            ranking.add(labels == index, scores, weights)
         if self._search:
-            self._search.merge(ThresholdSearch(costs).add(labels, posterior[:, 1], fields))
+            self._search.merge(ThresholdSearch(costs).add(labels, posterior[:, 1], fields, weights))
 
     def figures(self, beta: float, threshold: float | None, relevance: Floats | None) -> Figures:
         """All figures; ``threshold`` is the one that every row was decided by, if there is one."""

@@ -23,9 +23,11 @@ from priorwatch.report import trace
 from priorwatch.runtime.loading import cost_fields, load_catalog, mismatches, own_baselines
 from priorwatch.runtime.offline import results
 from priorwatch.runtime.offline.backtest import Backtest
+from priorwatch.runtime.offline.contradiction import contradiction
 from priorwatch.runtime.offline.periods import Periods
 from priorwatch.runtime.outputs import TimelineTable, encode_lines
 from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.label_book import LabelBook
 from priorwatch.runtime.reading.logfile import Chunk, read_logs
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
 from priorwatch.runtime.reading.span import stream_span
@@ -59,7 +61,7 @@ def open_logs(
     logs: Sequence[str], config: Config, copies: dict[str, str] | None = None
 ) -> Iterator[Chunk]:
     """Read logs as the configuration describes them."""
-    decoder = Decoder(config.input, cost_fields(config), ids=bool(config.labels.file))
+    decoder = Decoder(config.input, cost_fields(config), ids=config.labels.reads_ids)
     stride = _stride(config) if config.labels.file else None
     chunks = read_logs(logs, decoder, needed_columns(config), copies, stride)
     return _without_ids_for_names(stream_span(config).select(chunks, stride), config)
@@ -141,12 +143,20 @@ def replay(
     send: Callable[[Sequence[Alert]], None] | None = None,
 ) -> Replayed:
     """Write a replay's files in ``folder``. ``send`` gets each alert."""
-    copies = copy_pipes(logs, folder) if config.reference_until is not None else {}
+    labels = config.labels
+    twice = config.reference_until is not None or labels.default_label is not None
+    copies = copy_pipes([*(logs if twice else ()), *filter(None, [labels.file])], folder)
     fitted = own_baselines(config, partial(read_logs, logs, copies=copies))
-    catalog, chunks = prepare(open_logs(logs, config, copies), config, fitted)
+    # A replay of flagged rows asks what would have come, so a file's labels count as their own.
+    own = labels.labels_for == "flagged" and labels.delay is not None
+    live = config.model_copy(update={"labels": labels.model_copy(update={"file": None})})
+    catalog, chunks = prepare(open_logs(logs, config, copies), live if own else config, fitted)
+    if labels.file or labels.default_label:
+        book = LabelBook(config, lambda *_: open_logs(logs, config, copies), copies, catalog)
+        chunks = book.label(chunks)
     engine, send = Engine(catalog), send or (lambda alerts: None)
-    if config.labels.file:
-        chunks = _with_labels(chunks, config.labels.file, engine, config)
+    if catalog.labels.file:
+        chunks = _with_labels(chunks, catalog.labels.file, engine, config, copies)
     with (
         results.open_results(catalog, folder) as rows,
         TableWriter(folder / "timeline.parquet") as timeline,
@@ -177,7 +187,14 @@ def replay(
     summary = rows.summary(_records(statuses, journal.first))
     for name, record in summary["models"].items():
         record["whole_log"] = accounts.get(name)
+        record["labels_contradict"] = contradiction(record, config.monitor.min_change)
+        if found := record["labels_contradict"]:
+            record["warnings"] = [found["message"], *record["warnings"]]
     summary["warnings"] += order.warnings() + mismatches(config, catalog)
+    summary["labels"] = engine.learner.label_accounts.counts or None
+    summary["warnings"] += engine.learner.label_accounts.warnings()
+    notes = (status.labels.get("note") for status in statuses)
+    summary["warnings"] += list(dict.fromkeys(filter(None, notes)))[:3]
     if catalog.expects_labels and not any(status.labels.get("labelled") for status in statuses):
         summary["warnings"].append(
             "no late label was used; check that ids match the log's, that the log has times if "
@@ -191,35 +208,26 @@ def replay(
 
 def _stride(config: Config) -> int:
     """How many events pass between reads of the labels: a small part of what the joiner holds."""
-    return max(1, min(config.labels.horizon // 4, 1 << 14))
+    return max(1, min(config.labels.horizon_rows // 4, 1 << 14))
 
 
 def _with_labels(
-    chunks: Iterator[Chunk], path: str, engine: Engine, config: Config
+    chunks: Iterator[Chunk], path: str, engine: Engine, config: Config, copies: dict[str, str]
 ) -> Iterator[Chunk]:
     """Keep a file of labels read ahead of the events, as far as the joiner can hold them.
 
     They are read at fixed rows of the log, so the size of a batch cannot matter.
     """
     stride, rows, read = _stride(config), 0, 0
-    labels = read_logs([path], label_decoder(config.input), ("id", "label"), stride=stride)
+    labels = read_logs([path], label_decoder(config.input), ("id", "label"), copies, stride)
     for chunk in chunks:
         for batch in labels if len(chunk.rows) and not rows % stride else ():
-            _add_labels(engine, batch)
+            engine.add_labels(batch.events, len(batch.rows))
             read += len(batch.rows)
-            if not read % stride and engine.joiner.waiting >= engine.joiner.horizon // 2:
+            if not read % stride and engine.joiner.waiting >= engine.joiner.capacity // 2:
                 break
         rows += len(chunk.rows)
         yield chunk
-
-
-def _add_labels(engine: Engine, batch: Chunk) -> None:
-    events = batch.events
-    if events.faults:
-        row = min(events.faults)
-        raise InputError(f"{batch.source}, line {batch.rows.lines[row]}: {events.faults[row]}")
-    if events.ids is not None and events.label is not None:
-        engine.add_labels(events.ids, events.label, events.ts)
 
 
 def _records(statuses: Sequence[Status], first: dict[str, Policy]) -> list[dict[str, Any]]:

@@ -69,6 +69,7 @@ class Decoder:
         fields: Iterable[str] = (),
         *,
         ids: bool = False,
+        audits: bool = False,
         known: Container[str] | None = None,
         reference: bool = False,
     ) -> None:
@@ -79,11 +80,12 @@ class Decoder:
         self.stated = settings.classes or ()
         """The classes that the user listed, in their order."""
         self.fields = tuple(fields)
-        self.ids = ids
+        self.ids, self.audits = ids, audits
         self._known = known
         self.reference = reference
         names = [settings.score, settings.time, settings.label, settings.model, settings.version]
         names += [settings.segment, settings.predicted, settings.id if ids else "", *self.fields]
+        names += ["audit", "audit_probability"] * audits
         self._plain = _plain_names(settings, names) if reference else {}
         self._wanted = {_loose(name) for name in chain(names, *self._plain.values()) if name}
         self.paths = {name for name in (*names, settings.class_prefix) if "." in name}
@@ -92,7 +94,14 @@ class Decoder:
     def changed(self, **settings: object) -> "Decoder":
         """The same decoder with other values for some settings."""
         new = self.settings.model_copy(update=settings)
-        return Decoder(new, self.fields, ids=self.ids, known=self._known, reference=self.reference)
+        return Decoder(
+            new,
+            self.fields,
+            ids=self.ids,
+            audits=self.audits,
+            known=self._known,
+            reference=self.reference,
+        )
 
     def uses(self, name: str) -> bool:
         """Whether a column of this name may be read."""
@@ -202,6 +211,10 @@ class Decoder:
             if not self.reference:
                 _refuse(faults, settings.time, column, times == NO_TIME, time_advice)
         ids = get(settings.id) if self.ids else None
+        audit = None
+        if self.audits and get("audit_probability") is not None and (marks := names("audit")):
+            marked = marks.lookup([name.lower() in ("true", "1") for name in marks.names], 0)
+            audit = np.nan_to_num(amounts("audit_probability")).clip(0, 1) * marked
         predicted = names(settings.predicted)
         if predicted is None and settings.predicted and not self.reference:
             predicted = Coded(np.full(rows, -1), [])
@@ -216,6 +229,7 @@ class Decoder:
             label=names(settings.label, NO_VALUE.difference(classes)),
             predicted=predicted,
             ids=None if ids is None else as_text(ids).to_pylist(),
+            audit=audit,
             fields={name: amounts(name) for name in self.fields},
             faults=faults,
         )

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scorer import AUDIT_COLUMNS, Scored
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.settings.input import InputSettings
@@ -19,6 +19,7 @@ from priorwatch_connectors.files.rows import Fault
 
 _NUMBER_BYTES = 24
 _UNCORRECTED = b',"uncorrected":true}'
+_AUDIT = b'%b,"audit":%b,"audit_probability":%b}'
 _EVENT_BYTES = 300
 """About what an event takes in memory, beside its text."""
 _ERRORS = (msgspec.DecodeError, RecursionError, ValueError)
@@ -142,7 +143,9 @@ class _KnownClasses:
 
 def catalog_decoder(settings: InputSettings, catalog: Catalog, *, ids: bool) -> Decoder:
     """Reads only known classes, or one odd message could make a whole batch very wide."""
-    return Decoder(settings, catalog.fields, ids=ids, known=_KnownClasses(catalog))
+    return Decoder(
+        settings, catalog.fields, ids=ids or bool(catalog.audits), known=_KnownClasses(catalog)
+    )
 
 
 class Annotators:
@@ -150,7 +153,9 @@ class Annotators:
 
     def __init__(self, catalog: Catalog) -> None:
         models = [*catalog.models.values(), *catalog.generic]
-        self._by_baseline = {model.baseline.fingerprint: _Annotator(model) for model in models}
+        self._by_baseline = {
+            model.baseline.fingerprint: _Annotator(model, bool(catalog.audits)) for model in models
+        }
         actions = {action for model in models for action in model.costs.actions}
         self.room = max(each.room for each in self._by_baseline.values())
         """The most bytes that are added to an event."""
@@ -175,15 +180,18 @@ class Annotators:
 class _Annotator:
     """Adds one model's fields to events' JSON, leaving the bytes that were there as they are."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, audits: bool) -> None:
         classes = model.baseline.classes
         self._per_class = classes.per_class
         suffixes = [f"_{name}" for name in classes.names] if classes.per_class else [""]
         names = [kind + suffix for kind in ("calibrated", "corrected") for suffix in suffixes]
-        self._names = frozenset([*names, "decision", "policy", "uncorrected"])
+        self._names = frozenset(
+            [*names, "decision", "policy", "uncorrected", *AUDIT_COLUMNS * audits]
+        )
         fields = b"".join(b",%b:%%b" % _encode(name).replace(b"%", b"%%") for name in names)
         self._template = b"%b" + fields + b',"decision":%b,"policy":%d}'
         self.room = len(self._template) + _NUMBER_BYTES * (len(names) + 2)
+        self.room += (len(_AUDIT) + _NUMBER_BYTES + len("false")) * audits
 
     def annotate(self, part: Scored, bodies: list[bytes], records: list[Any]) -> list[bytes]:
         """The corrected form of each event of ``part``, given just their bodies and records."""
@@ -206,7 +214,11 @@ class _Annotator:
             numbers = _spelt(part.calibrated[:, 1]), _spelt(part.corrected[:, 1])
             columns = zip(heads, *numbers, decisions, part.policy.tolist(), strict=True)
         template = self._template[:-1] + _UNCORRECTED if part.uncorrected else self._template
-        return list(map(template.__mod__, columns))
+        outputs = list(map(template.__mod__, columns))
+        if (audit := part.audit) is None:
+            return outputs
+        marks = zip(outputs, _spelt(audit), _spelt(part.audit_probability), strict=True)
+        return [_AUDIT % (output[:-1], mark, chance) for output, mark, chance in marks]
 
     def _make_way(self, body: bytes) -> bytes:
         """Keep an event's own ``decision``, say, as ``input_decision``."""

@@ -1,5 +1,7 @@
 """Which columns a configuration needs of events, and of late labels."""
 
+from datetime import timedelta
+
 from priorwatch.config import Config
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import named_columns
@@ -12,9 +14,9 @@ def needed_columns(config: Config) -> list[str]:
     needs += named_columns(config.input, "predicted")
     if config.labels.file:
         needs.append("id")
-    elif config.labels.delay is not None:
+    elif config.labels.delay is not None or config.labels.default_label is not None:
         needs.append("label")
-    if not isinstance(config.labels.delay, int | None):
+    if any(isinstance(w, timedelta) for w in (config.labels.delay, config.labels.default_after)):
         needs.append("time")
     return needs if config.models else [*needs, "fields"]
 

@@ -1,14 +1,10 @@
 """Puts a reference together in memory."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
 from priorwatch.engine.rows.events import NO_TIME, Coded, Events
-from priorwatch.runtime.reading.logfile import read_logs
-from priorwatch.runtime.reading.needs import label_decoder
-from priorwatch.settings.input import InputSettings
 
 
 def joined(batches: Iterable[Events]) -> Events:
@@ -30,8 +26,10 @@ def joined(batches: Iterable[Events]) -> Events:
     names = Coded.of([name for part in parts for name in part.class_names]).names
     place = {name: index for index, name in enumerate(names)}
     score, class_scores = np.full(rows, np.nan), np.full((rows, len(names)), np.nan, order="F")
-    ts = np.full(rows, NO_TIME)
+    ts, audit = np.full(rows, NO_TIME), np.zeros(rows)
     for span, part in spans:
+        if part.audit is not None:
+            audit[span] = part.audit
         if part.ts is not None:
             ts[span] = part.ts
         if part.score is not None:
@@ -43,7 +41,7 @@ def joined(batches: Iterable[Events]) -> Events:
         class_scores=class_scores if names else None,
         class_names=tuple(names),
         ts=ts if (ts != NO_TIME).any() else None,
-        ids=None if parts[0].ids is None else [each for part in parts for each in part.ids or ()],
+        audit=audit if audit.any() else None,
         model=coded([part.model for part in parts]),
         version=coded([part.version for part in parts]),
         segment=coded([part.segment for part in parts]),
@@ -56,22 +54,3 @@ def joined(batches: Iterable[Events]) -> Events:
         },
         faults={span.start + row: why for span, part in spans for row, why in part.faults.items()},
     )
-
-
-def with_labels(events: Events, path: str, settings: InputSettings) -> Events:
-    """Label rows from a file of late labels, by id. The latest holds."""
-    ids = events.ids or ()
-    found: dict[str | None, str | None] = dict.fromkeys(ids)
-    if events.label is not None:
-        found.update(zip(ids, _spelt(events.label), strict=True))
-    for chunk in read_logs([path], label_decoder(settings).changed(time=""), ("id", "label")):
-        if chunk.events.ids is not None and chunk.events.label is not None:
-            pairs = zip(chunk.events.ids, _spelt(chunk.events.label), strict=True)
-            found.update(pair for pair in pairs if pair[0] in found and pair[1] is not None)
-    found[None] = None
-    return replace(events, label=Coded.of([found[each] for each in ids]), ids=None)
-
-
-def _spelt(labels: Coded) -> list[str | None]:
-    names = [*labels.names, None]
-    return [names[code] for code in labels.codes.tolist()]

@@ -1,6 +1,7 @@
 """Picks a log's rows by their times or their places: ``since``, ``until``, ``reference_until``."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -98,7 +99,10 @@ def taken(chunk: Chunk, rows: Ints) -> Chunk:
     if len(rows) == len(chunk.rows):
         return chunk
     some = chunk.rows.take(rows)
-    return chunk._replace(rows=some, events=decode_rows(chunk.decoder, some))
+    events, labels = decode_rows(chunk.decoder, some), chunk.events.label
+    if labels is not None:  # They may have come from a file of their own.
+        events = replace(events, label=labels._replace(codes=labels.codes[rows]))
+    return chunk._replace(rows=some, events=events)
 
 
 def stream_span(config: Config) -> Span:

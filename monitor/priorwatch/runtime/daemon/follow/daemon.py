@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -38,7 +38,6 @@ OUTPUTS = CORRECTED, REJECTED, POLICIES, ALERTS = (
 _POLL_SECONDS = 0.1
 _CAUGHT_UP_BYTES = 256 << 10
 _LABEL_BLOCKS = 32
-_MOST_DOUBTS = 20
 _PENDING_BYTES = 8 << 20
 """Output that forces a commit, on top of twice the size of the state."""
 _WORK_PER_COMMIT = 5
@@ -114,7 +113,6 @@ class _Daemon:
         self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._updates: list[Update] = []
         self._answers: dict[str, Answer] = {}
-        self._doubted: set[str] = set()
         self._gaps = GapIncidents(services.outbox.incidents())
         self._dirty, self._stored = True, 0
         self._commit_at = self._tick_at = 0.0
@@ -177,7 +175,7 @@ class _Daemon:
         before, late = events.state.rows, False
         # Labels are read ahead of their events, but not so far that they lapse while they wait.
         for _ in range(_LABEL_BLOCKS):
-            if joiner.waiting >= joiner.horizon // 2 or not self._read_labels():
+            if joiner.waiting >= joiner.capacity // 2 or not self._read_labels():
                 break
             late = True
         if (batch := self._take("events", self._block_bytes)) and len(batch.events):
@@ -209,23 +207,9 @@ class _Daemon:
     def _read_labels(self) -> bool:
         if "labels" not in self._feeds or not (batch := self._take("labels")):
             return False
-        events = batch.events
-        if faults := events.faults:
-            log.warning("labels skipped", rows=len(faults), first=faults[min(faults)])
-        if events.ids is not None and events.label is not None:
-            events.label.codes[list(faults)] = -1
-            self._doubt(events.label.names)
-            self._engine.add_labels(events.ids, events.label, events.ts)
+        if rejects := self._engine.add_labels(batch.events, len(batch.events.ids or ())):
+            log.warning("labels skipped", rows=len(rejects), first=next(iter(rejects.values())))
         return True
-
-    def _doubt(self, labels: Sequence[str]) -> None:
-        """Say once of each of the first few labels that no model has such a class."""
-        models = self._engine.catalog.models.values()
-        for label in labels:
-            unsaid = label not in self._doubted and len(self._doubted) < _MOST_DOUBTS
-            if unsaid and all(model.baseline.classes.index(label) < 0 for model in models):
-                self._doubted.add(label)
-                log.warning("a label names no class, and is not used", label=label[:80])
 
     def _note(self, update: Update) -> None:
         if update.policies or update.alerts or update.timelines:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from datetime import timedelta
 
 import structlog
 
@@ -44,12 +45,16 @@ def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool 
     settings, names = config.kafka, Names(config.kafka)
     if config.labels.file is not None or config.labels.delay is not None:
         raise InputError("on Kafka, late labels come from a topic: set labels.topic")
+    if config.labels.default_label is not None and not (
+        config.labels.topic and isinstance(config.labels.default_after, timedelta)
+    ):
+        raise InputError("on Kafka, a default label needs labels.topic, and a duration to wait")
     if platform.libc_ver()[0] == "glibc":
         # Each outage makes new clients, whose threads would each fill another heap of their own.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
     try:
         with closing(reach(settings)) as cluster:
-            layout = prepare(cluster, settings, config.labels.topic)
+            layout = prepare(cluster, settings, config.labels)
     except Interrupted as error:
         raise ConnectorError(str(error)) from None
     worker = Worker(cluster, settings, names, layout, services, Settings(config, catalog, refit))

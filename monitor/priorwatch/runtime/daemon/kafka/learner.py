@@ -9,7 +9,7 @@ import structlog
 
 from priorwatch.engine.learner import Learner
 from priorwatch.engine.rows.events import NO_TIME
-from priorwatch.engine.rows.summary import Summary
+from priorwatch.engine.rows.summary import Labelled, Summary
 from priorwatch.engine.stored.fields import SchemaError, check
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.kafka import wire
@@ -67,12 +67,13 @@ class _Term:
         self._next = self._stored.next
         patience = worker.settings.idle_timeout.total_seconds()
         self._sequencer = Sequencer(worker.layout.partitions[names.events], patience, self._usable)
-        self._matcher = Matcher(catalog) if config.labels.topic else None
+        self._matcher = Matcher(catalog, self._stored.joined) if config.labels.topic else None
         self._resumed = False
         self._announced: wire.Progress | None = None
         self._announced_at = self._ticked_at = 0.0
         self._ledger.note(self._learner.go_live())
         self._ledger.restate([status.policy for status in self._learner.status()])
+        self._notice_expiry()
         log.info("learning", rows=self._learner.rows)
 
     def serve(self, polled: list[Messages]) -> list[Messages]:
@@ -138,10 +139,38 @@ class _Term:
         elif isinstance(record, wire.Order):
             if new:
                 self._obey(record)
-        elif self._matcher:
-            for labelled in self._matcher.take(offset, record):
-                if new:
-                    self._ledger.note(self._learner.learn(labelled))
+        elif self._matcher and offset >= self._stored.joiner:
+            rows, counts = self._matcher.take(offset, record)
+            if new:
+                self._learn_labels(record, rows, counts)
+
+    def _learn_labels(
+        self, record: wire.Scores | wire.Labels, rows: list[Labelled], counts: dict[str, int]
+    ) -> None:
+        labels = record if isinstance(record, wire.Labels) else wire.Labels([], [])
+        if labels.restarted and self._learner.label_accounts.counts:
+            self._notice_gap(
+                f"the group {self._worker.names.group}.labels has lost its offsets, so labels are "
+                "read again from the start of their topic, and any that it has deleted are lost"
+            )
+        self._learner.count_labels(counts, labels.reason)
+        for labelled in rows:
+            self._ledger.note(self._learner.learn(labelled))
+
+    def _notice_expiry(self) -> None:
+        """Events wait for their labels in the summaries topic, so its retention limits the wait."""
+        earliest = self._consumer.bounds(0)[0]
+        if self._matcher and self._stored.start < min(earliest, self._stored.next):
+            self._notice_gap(
+                f"Kafka has deleted events of {self._consumer.topic} that were waiting for labels, "
+                "whose labels will count as unknown; raise that topic's retention.ms and "
+                "retention.bytes to cover labels.horizon"
+            )
+
+    def _notice_gap(self, message: str) -> None:
+        log.warning("labels may be lost", cause=message)
+        self._worker.services.gaps("labels", 1)
+        self._ledger.note(self._learner.notice_lost_labels(message))
 
     def _usable(self, summary: Summary) -> bool:
         """While a fleet reloads, some of its scorers have another baseline."""
@@ -173,9 +202,9 @@ class _Term:
         if not self._resumed:
             return
         held = self._sequencer.held
-        joiner = self._matcher.start if self._matcher else None
-        start = min([*held, self._next, *([] if joiner is None else [joiner])])
-        self._ledger.save(self._learner, SavedOffset(start, self._next, held))
+        offset, joined = (self._matcher and self._matcher.start) or (self._next, 0)
+        start = min([*held, self._next, offset])
+        self._ledger.save(self._learner, SavedOffset(start, self._next, held, joined, offset))
 
     def _announce(self, now: float) -> None:
         """Let scorers go on. This needs no transaction: it only paces them."""

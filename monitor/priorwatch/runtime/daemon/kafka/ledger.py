@@ -30,6 +30,9 @@ class SavedOffset(msgspec.Struct, frozen=True):
     """The first offset that the state knows nothing of."""
     held: dict[int, int] = {}
     """Reports not wholly learnt, each with the time up to which it is."""
+    joined: int = 0
+    joiner: int = 0
+    """How many events the joiner had taken before the offset from which it is rebuilt; and that."""
 
 
 class _Record(msgspec.Struct):

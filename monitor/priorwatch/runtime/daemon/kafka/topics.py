@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -12,6 +13,7 @@ from pydantic import SecretStr
 
 from priorwatch.errors import InputError
 from priorwatch.settings.kafka import KafkaSettings
+from priorwatch.settings.monitor import LabelSettings
 from priorwatch_connectors.errors import ConnectorError
 from priorwatch_connectors.kafka import Cluster, Connection, connect
 from priorwatch_connectors.kafka.interface import BATCH_OVERHEAD, SettingRefused, Token
@@ -20,6 +22,7 @@ log = structlog.get_logger()
 
 APPEAR_SECONDS = 10.0
 """How long a topic that was just created, by us or by a producer, may take to be listed."""
+_WEEK_MS = 7 * 86_400_000
 _USUAL_BYTES = "1048588"
 """What Kafka takes in a message unless it is told otherwise."""
 
@@ -92,12 +95,16 @@ def _revealed(secret: SecretStr | None) -> str | None:
     return None if secret is None else secret.get_secret_value()
 
 
-def prepare(cluster: Cluster, settings: KafkaSettings, label_topic: str | None) -> Layout:
+def prepare(cluster: Cluster, settings: KafkaSettings, labels: LabelSettings) -> Layout:
     """Create the missing output topics if that is allowed, and check those that exist."""
     names = Names(settings)
-    inputs = [names.events, *([label_topic] if label_topic else [])]
+    inputs = [names.events, *filter(None, [labels.topic])]
     found = await_topics(cluster, inputs)
     wanted = _outputs(names, found[names.events], settings.max_message_bytes + BATCH_OVERHEAD)
+    if waiting := _retention(labels):
+        # A week is Kafka's default. The margin is for a learner that is restarted late.
+        kept = {"retention.ms": str(max(waiting * 5 // 4, _WEEK_MS))}
+        wanted[names.summaries] = (1, wanted[names.summaries][1] | kept)
     made: dict[str, dict[str, str]] = {}
     if missing := [topic for topic in wanted if topic not in found]:
         needs = "; ".join(_described(topic, *wanted[topic]) for topic in missing)
@@ -119,6 +126,11 @@ def prepare(cluster: Cluster, settings: KafkaSettings, label_topic: str | None) 
             keyed.add(topic)
         if "max.message.bytes" in actual:
             max_bytes = min(max_bytes, int(actual["max.message.bytes"]) - BATCH_OVERHEAD)
+        if topic == names.summaries and 0 <= int(actual.get("retention.ms", -1)) < waiting:
+            raise ConnectorError(
+                f"events wait for their labels in topic {topic}, which keeps them for less than "
+                f"labels.horizon; set its retention.ms to at least {waiting}"
+            )
         policy = needed["cleanup.policy"]
         if topic in (names.state, names.control, names.summaries):
             if actual.get("cleanup.policy", policy) != policy:
@@ -126,6 +138,12 @@ def prepare(cluster: Cluster, settings: KafkaSettings, label_topic: str | None) 
             if found[topic] != 1:
                 raise ConnectorError(f"topic {topic} must have 1 partition, not {found[topic]}")
     return Layout({topic: found[topic] for topic in (*inputs, *wanted)}, max_bytes, keyed)
+
+
+def _retention(labels: LabelSettings) -> int:
+    """For how many milliseconds events must wait for labels; 0 if that is not a time."""
+    timed = labels.topic and isinstance(labels.reach, timedelta)
+    return labels.reach // timedelta(milliseconds=1) if timed else 0  # type: ignore[operator]
 
 
 def _create(

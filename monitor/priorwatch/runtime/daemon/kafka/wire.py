@@ -46,6 +46,8 @@ class Scores(Struct, frozen=True, tag=True):
     """int64, little-endian."""
     calibrated: bytes
     """float32, little-endian, row by row."""
+    details: bytes = b""
+    """Likewise: the decision, audit probability or 0, raw score and cost fields. Not from 0.1.0."""
 
 
 class Labels(Struct, frozen=True, tag=True):
@@ -53,6 +55,11 @@ class Labels(Struct, frozen=True, tag=True):
 
     ids: list[str | None]
     labels: list[str | None]
+    rejected: int = 0
+    reason: str = ""
+    """How many more could not be used, and why the first could not."""
+    restarted: bool = False
+    """Whether the label group had no offsets, and so began at the topic's start."""
 
 
 class Order(Struct, frozen=True, tag=True):

@@ -1,17 +1,25 @@
-"""Late labels steer, audit and alert, but only once due and only if they are a fair sample."""
+"""Late labels steer, audit and alert, but only once due and only as far as they can show."""
 
 import numpy as np
 import pytest
 from scipy.special import expit, logit
 from sklearn.metrics import log_loss
 
-from priorwatch.engine.labels.joiner import Joiner
+from priorwatch.costs import CostMatrix
 from priorwatch.engine.pipeline import Engine
-from priorwatch.engine.rows.events import Coded
+from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.stats.correction import normalise, two_columns
 from tests.support.streams import SECOND, START, catalog, events, opened, run, simulated, steps
 
 LATE = {"delay": 2000}
+
+
+def paid(costs, decisions, labels):
+    return costs.realised(decisions, labels).sum()
+
+
+def plain(costs, result):
+    return costs.decide(result.calibrated)
 
 
 def drifted():
@@ -97,7 +105,7 @@ def test_under_pure_label_shift_labels_confirm_the_estimate_and_hold_nothing_bac
 
     audit = result.status[0].labels
     assert [alert.kind for alert in opened(result)] == ["prior_shift"]
-    assert (audit["sample"], audit["too_late"]) == ("random", 0)
+    assert audit["sample"] == "random"
     assert audit["prior"]["1"] == pytest.approx(audit["estimate_then"]["1"], abs=0.03)
     assert result.timeline["applied_1"][3200:3300].mean() == pytest.approx(0.25, abs=0.04)
 
@@ -123,20 +131,121 @@ def test_without_a_delay_labels_only_grade():
     )
 
 
-@pytest.mark.parametrize("chosen", ["flagged", "positive", "flagged and a few others"])
-def test_selective_labels_are_noticed_and_steer_nothing(chosen):
-    baseline, scores, labels = simulated(0.05, steps((0.05, 60_000), (0.15, 60_000)))
-    known = labels == 1 if chosen == "positive" else scores > 0.2
-    known[:: 50 if "others" in chosen else len(known)] = True
+@pytest.mark.parametrize("others", [0, 50])
+def test_labels_of_flagged_rows_steer_and_measure_precision_but_not_the_rate(others):
+    baseline, scores, labels = simulated(0.05, steps((0.05, 60_000)), 2.0)
+    scores[10_000:] = expit(logit(scores[10_000:]) * 1.5 + 3)
+    known, costs = scores > 0.05, CostMatrix.binary(1, 10)
+    known[:: others or len(known)] = True
+
+    watched = catalog(baseline, costs, labels=LATE)
+    result = run(watched, events(scores, np.where(known, labels, -1)))
+
+    said, flagged = result.status[0].labels, (result.decision == 1) & known
+    assert (said["sample"], said["chosen_by"]) == ("selective", "score")
+    assert list(said["so_far"]) == ["precision"] and "--audit-rate" in said["note"]
+    precision = labels[:58_000][flagged[:58_000]].mean()
+    assert said["so_far"]["precision"]["value"] == pytest.approx(precision, abs=1e-3)
+    informed = run(watched, events(scores, labels)).decision
+    assert paid(costs, result.decision, labels) < 1.02 * paid(costs, informed, labels)
+    assert paid(costs, informed, labels) < 0.95 * paid(costs, plain(costs, result), labels)
+
+
+def test_complaints_beside_reviews_are_not_taken_for_a_sample_of_the_rows_that_passed():
+    baseline, scores, labels = simulated(0.05, steps((0.05, 80_000)), 2.0)
+    known = (scores > 0.2) | (labels == 1)
 
     result = run(catalog(baseline, labels=LATE), events(scores, np.where(known, labels, -1)))
 
-    assert result.status[0].labels["sample"] == "selective"
-    assert "prior" not in result.status[0].labels
-    np.testing.assert_array_equal(
-        result.corrected, run(catalog(baseline), events(scores)).corrected
+    assert log_loss(labels, result.corrected) < 1.02 * log_loss(labels, result.calibrated)
+
+
+@pytest.mark.parametrize("delay", [1, 500, "500s"])
+def test_a_replay_of_flagged_rows_uses_the_labels_of_its_own_flags_and_audits_alone(delay):
+    baseline, scores, labels = (
+        each if n == 0 else each[8000:12_000] for n, each in enumerate(drifted())
     )
-    assert opened(result, "performance") == []
+    ts = START + np.arange(len(scores)) * SECOND
+    settings = {"delay": delay, "labels_for": "flagged", "audit_rate": 0.02}
+    watched = catalog(baseline, labels=settings)
+
+    whole = run(watched, events(scores, labels, ts=ts))
+    hidden = np.where((whole.decision == 1) | whole.audit, labels, 1 - labels)
+    pieces = run(watched, events(scores, hidden, ts=ts), batch=777)
+
+    assert whole.policies == pieces.policies and len(whole.policies) > 2
+    assert whole.status[0].labels == pieces.status[0].labels
+
+
+def hiding():
+    """From row 30,000 on there is three times the fraud, and it scores almost as honest rows do."""
+    baseline, scores, labels = simulated(0.02, steps((0.02, 30_000)), 3)
+    rng = np.random.default_rng(1)
+    later = (rng.random(70_000) < 0.06).astype(int)
+    hidden = expit(3 * (rng.normal(size=len(later)) + 0.5 * later) - 4.5 + logit(0.02))
+    return baseline, np.append(scores, hidden), np.append(labels, later)
+
+
+def test_a_long_delay_does_not_make_the_policy_run_away():
+    (baseline, scores, labels), costs = hiding(), CostMatrix.binary(1, 10)
+
+    result = run(catalog(baseline, costs, labels={"delay": 29_000}), events(scores, labels))
+
+    assert paid(costs, result.decision, labels) < 1.02 * paid(costs, plain(costs, result), labels)
+    assert result.status[0].estimate["1"] == pytest.approx(0.06, abs=0.01)
+    assert result.status[0].low["1"] < 0.06 < result.status[0].high["1"]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"delay": 29_000}, {"default_label": 0, "default_after": 29_000}]
+)
+def test_positives_alone_show_fraud_that_the_scores_hide(settings):
+    baseline, scores, labels = hiding()
+
+    result = run(catalog(baseline, labels=settings), events(scores, np.where(labels, 1, -1)))
+
+    assert result.status[0].estimate["1"] == pytest.approx(0.06, abs=0.01)
+    assert 59_000 < opened(result, "performance")[0].row < 65_000
+    if "delay" in settings:
+        assert result.status[0].policy.applied == result.status[0].reference
+        assert "--default-label" in result.status[0].labels["note"]
+
+
+def test_a_rate_that_the_scores_cannot_show_is_no_fault_of_the_model():
+    baseline, scores, labels = simulated(0.05, steps((0.05, 5000), (0.4, 20_000)), 0.2, 5000)
+    scores[5000:] = expit(logit(scores[5000:]) - 0.1 * labels[5000:])
+
+    result = run(catalog(baseline, labels={"delay": 500}), events(scores, labels))
+
+    assert not [alert for alert in result.status[0].incidents if alert.kind == "performance"]
+    assert result.status[0].estimate["1"] == pytest.approx(0.4, abs=0.03)
+
+
+def test_corrections_that_labels_show_to_do_harm_are_withdrawn_with_an_alert():
+    """The scores move as more positives would move them, but the rows stay as the scores say."""
+    baseline, scores, _ = simulated(0.1, steps((0.1, 5000), (0.5, 40_000)), 1.5)
+    chances = baseline.calibration(two_columns(scores))[:, 1]
+    labels = (np.random.default_rng(0).random(len(scores)) < chances).astype(int)
+    costs = CostMatrix.binary(1, 3)
+
+    result = run(catalog(baseline, costs, labels={"delay": 8000}), events(scores, labels))
+
+    (alert,) = (a for a in opened(result) if a.details.get("cause") == "corrections_withdrawn")
+    assert 13_000 < alert.row < 18_000
+    withdrawn = slice(alert.row, alert.row + 4000)
+    assert (result.decision != plain(costs, result))[9000:12_000].mean() > 0.1
+    np.testing.assert_array_equal(result.decision[withdrawn], plain(costs, result)[withdrawn])
+
+
+def test_what_labels_taught_lapses_when_they_stop():
+    baseline, scores, labels = simulated(0.2, steps((0.2, 200_000)), 2.0)
+    labels[:20_000] |= np.random.default_rng(0).random(20_000) < 0.2
+    labels[20_000:] = -1
+
+    result = run(catalog(baseline, labels=LATE), events(scores, labels))
+
+    moved = np.abs(result.corrected - result.calibrated)[:, 1]
+    assert moved[25_000:50_000].mean() > 0.1 and moved[180_000:].mean() < 1e-3
 
 
 def test_labels_of_flagged_rows_still_show_a_failing_model():
@@ -163,25 +272,14 @@ def test_labels_joined_by_id_teach_what_the_rows_own_would():
     ids = [f"e{row}" for row in range(len(labels))]
     order = np.random.default_rng(0).integers(len(ids), size=5000).tolist() + list(range(len(ids)))
     engine = Engine(catalog(baseline, labels=LATE | {"file": "labels.csv"}))
-    engine.add_labels([ids[row] for row in order], Coded(labels[order], ["false", "TRUE"]))
+    given = Events(ids=[ids[row] for row in order], label=Coded(labels[order], ["false", "TRUE"]))
+    engine.add_labels(given, len(order))
 
     joined = run(engine, events(scores, ids=ids), batch=5000)
 
     own = run(catalog(baseline, labels=LATE), events(scores, labels))
     assert joined.status[0].labels["labelled"] == own.status[0].labels["labelled"]
     assert np.abs(joined.corrected - own.corrected).mean() < 1e-3
-
-
-def test_the_joiner_is_bounded_and_counts_a_repeat_once():
-    baseline, *_ = simulated(0.2, [0.2])
-    joiner = Joiner(catalog(baseline, labels={"topic": "labels", "horizon": 100}))
-    joiner.remember("default", list(map(str, range(300))), np.full((300, 2), 0.5), np.arange(300))
-
-    (found,) = joiner.match(["5", "250", "250", "299", None], Coded.of(["1", "1", "0", "0", "1"]))
-    joiner.match([f"x{n}" for n in range(1000)], Coded.of(["1"] * 1000))
-
-    assert (found.ts.tolist(), found.labels.tolist()) == ([250, 299], [1, 0])
-    assert (len(joiner.state.events), joiner.waiting) == (98, 100)
 
 
 @pytest.mark.parametrize(("positives", "negatives"), [(0, 1), (0.3, 1), (1, 0.3)])
