@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.drift import detection, dirichlet, inputs, real, tracking, traffic
+from benchmarks.drift import detection, dirichlet, inputs, labels, real, tracking, traffic
 
 SIMULATED = (
     detection.stable,
@@ -15,18 +15,22 @@ SIMULATED = (
     inputs.moved_inputs,
     inputs.many_classes,
     traffic.bursts,
+    labels.runaway,
+    labels.audit_width,
 )
 REAL = (
     traffic.quiet_and_loud,
     traffic.rates,
-    real.late_labels,
+    labels.label_costs,
+    labels.labelled_rates,
+    labels.audit_coverage,
     real.pure_shift,
     dirichlet.dirichlet,
 )
 
 
 def main():
-    parts = {part.__name__: part for part in SIMULATED + REAL}
+    parts = {part.__name__: part for part in (*SIMULATED, *REAL, labels.waiting_memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of: {', '.join(parts)}")
     parser.add_argument(

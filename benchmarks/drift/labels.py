@@ -5,7 +5,6 @@ import io
 import json
 import resource
 import subprocess
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,18 +13,21 @@ import numpy as np
 import pyarrow.parquet as pq
 from scipy.special import expit, logit
 
-from benchmarks.drift.common import balanced_costs, fit, geometric_mean, read, verdict
+from benchmarks.drift.common import (
+    BINARY_STREAMS,
+    balanced_costs,
+    fit,
+    geometric_mean,
+    read,
+    real_sets,
+    verdict,
+)
 from priorwatch.cli.main import main
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.rows.events import Coded, Events
 from tests.support.streams import START, catalog, events, opened, run, simulated, steps
 
-SETS = (
-    *("reuters_earnings", "aus_heavy_rain", "sp500_returns", "noaa_rain", "elec2"),
-    *("bank_marketing", "covid_tests", "hotel_cancellations", "kdd_intrusions"),
-    *("beijing_smog", "food_inspections"),
-)
 AUDIT = {"labels_for": "flagged", "audit_rate": 0.01}
 WAYS = {
     "all": 0.855,
@@ -40,6 +42,10 @@ def _load(data, names):
     return {
         name: (fit(read(data, name, "reference")), read(data, name, "stream")) for name in names
     }
+
+
+def _fitted(logs, names):
+    return {name: (fit(logs[name][0]), logs[name][1]) for name in names}
 
 
 def _only(stream, known):
@@ -78,15 +84,10 @@ def _costs(title, sets, seed):
 
 
 def label_costs(options):
-    _costs("Real", _load(options.data, SETS), options.seed)
-
-
-def label_costs_unseen(options):
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(__file__).with_name("unseen_streams.py")
-        subprocess.run([options.peers or sys.executable, script, folder], check=True)
-        names = sorted(path.name for path in Path(folder).iterdir())
-        _costs("Other", _load(Path(folder), names), options.seed)
+    (_, real), (_, others) = real_sets(options)
+    _costs("Real", _fitted(real, BINARY_STREAMS), options.seed)
+    _costs("Many-class", _fitted(real, [n for n in real if n not in BINARY_STREAMS]), options.seed)
+    _costs("Other", _fitted(others, others), options.seed)
 
 
 def runaway_stream(seed):
@@ -130,7 +131,7 @@ def _audited(baseline, stream, costs, seed):
 
 def audit_coverage(options):
     covered = []
-    for name, (baseline, stream) in _load(options.data, SETS).items():
+    for name, (baseline, stream) in _load(options.data, BINARY_STREAMS).items():
         own = []
         for seed in range(options.repeats):
             found, truth, *_ = _audited(baseline, stream, balanced_costs(baseline), seed)
@@ -224,7 +225,7 @@ def _periods(data, name, folder, *flags):
 def labelled_rates(options):
     """Each period's rate from what was known at its end, which is none of its own labels."""
     errors, covered = [], []
-    for name in SETS:
+    for name in BINARY_STREAMS:
         with tempfile.TemporaryDirectory() as folder:
             means, truth, estimate, low, high = _periods(options.data, name, folder)
         errors.append(np.abs(estimate - truth).mean() / np.abs(means - truth).mean())

@@ -1,60 +1,20 @@
-"""Real streams: harm without labels, gain with late ones, and gain once made pure label shift."""
+"""Real streams: the gain from correcting them, once they are made pure label shift."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.drift.common import (
-    BINARY_STREAMS,
     STREAMS,
     balanced_costs,
     corrected_by,
     cost,
     fit,
-    geometric_mean,
-    log_loss,
     plain_em,
     read,
     verdict,
 )
-from tests.support.streams import catalog, opened, run
-
-
-def grade(baseline, stream, late):
-    """Cost and log loss over `calibrated`'s, for priorwatch and plain online EM; incidents."""
-    costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
-    delay = {"delay": min(len(stream) // 30, 2000)} if late else {}
-    result = run(catalog(baseline, costs, labels=delay), stream)
-    plain = corrected_by(result, baseline, plain_em(result, baseline))
-    before, ours, theirs = (
-        np.array([cost(costs, scores, labels), log_loss(scores, labels)])
-        for scores in (result.calibrated, result.corrected, plain)
-    )
-    return ours / before, theirs / before, Counter(alert.kind for alert in opened(result))
-
-
-def _ratios(data, names, late):
-    ratios = {}
-    for name in names:
-        baseline, stream = fit(read(data, name, "reference")), read(data, name, "stream")
-        ours, theirs, incidents = grade(baseline, stream, late)
-        ratios[name] = ours, theirs
-        print(
-            f"  {name}: cost, log loss {ours.round(3)}; plain online EM {theirs.round(2)}; "
-            f"incidents {dict(incidents)}"
-        )
-    return ratios
-
-
-def late_labels(options):
-    ratios = {name: both[0] for name, both in _ratios(options.data, STREAMS, late=True).items()}
-    worst, mean = (
-        np.max(list(ratios.values())),
-        geometric_mean([ratios[n][0] for n in BINARY_STREAMS]),
-    )
-    verdict("With late labels: worst cost or log loss", f"{worst:.3f}", "1.02", worst <= 1.02)
-    verdict("With late labels: geometric mean cost", f"{mean:.3f}", "0.87", mean <= 0.87)
+from tests.support.streams import catalog, run
 
 
 def _shuffled(reference, stream, rng):
