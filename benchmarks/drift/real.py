@@ -1,5 +1,6 @@
 """Real streams: the gain from correcting them, once they are made pure label shift."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +11,25 @@ from benchmarks.drift.common import (
     corrected_by,
     cost,
     fit,
+    log_loss,
     plain_em,
     read,
     verdict,
 )
-from tests.support.streams import catalog, run
+from tests.support.streams import catalog, opened, run
+
+
+def grade(baseline, stream, late):
+    """Cost and log loss over `calibrated`'s, for priorwatch and plain online EM; incidents."""
+    costs, labels = balanced_costs(baseline), baseline.classes.bind(stream.label)
+    delay = {"delay": min(len(stream) // 30, 2000)} if late else {}
+    result = run(catalog(baseline, costs, labels=delay), stream)
+    plain = corrected_by(result, baseline, plain_em(result, baseline))
+    before, ours, theirs = (
+        np.array([cost(costs, scores, labels), log_loss(scores, labels)])
+        for scores in (result.calibrated, result.corrected, plain)
+    )
+    return ours / before, theirs / before, Counter(alert.kind for alert in opened(result))
 
 
 def _shuffled(reference, stream, rng):
