@@ -1,6 +1,7 @@
 """Numbers, times and names as a person would write them."""
 
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
@@ -40,17 +41,22 @@ def describe_move(*shares: Mapping[str, float]) -> str:
     return "class {}: {} -> {} ({} to {})".format(clip(name), *(percent(s[name]) for s in shares))
 
 
-def move(before: float, after: float) -> str:
-    """Two shares, with enough digits to tell them apart.
-
-    >>> move(0.02, 0.061), move(0.1111, 0.1114)
-    ('2.0% -> 6.1%', '11.11% -> 11.14%')
-    """
+def shares_apart(before: float, after: float) -> tuple[str, str]:
+    """Two shares, with enough digits to tell them apart."""
     old, new = percent(before), percent(after)
     for decimals in range(2, 6):
         if old == new:
             old, new = f"{before:.{decimals}%}", f"{after:.{decimals}%}"
-    return f"{old} -> {new}"
+    return old, new
+
+
+def move(before: float, after: float) -> str:
+    """From one share to another.
+
+    >>> move(0.02, 0.061), move(0.1111, 0.1114)
+    ('2.0% -> 6.1%', '11.11% -> 11.14%')
+    """
+    return " -> ".join(shares_apart(before, after))
 
 
 def span(low: float, high: float) -> str:
@@ -120,6 +126,18 @@ def place(ts: str | None, row: int) -> str:
 def clip(text: str, most: int = 60) -> str:
     """Names come from the user's data, and may be of any length."""
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def name_of(text: str, most: int = 80) -> str:
+    """A model's or a segment's name. A long one keeps both ends, and stays unlike every other.
+
+    >>> name_of("emea/retail/cards/north", 16), name_of("emea/online/cards/north", 16)
+    ('emea/…north #cc94', 'emea/…north #8603')
+    """
+    if len(text) <= most + 1:
+        return text
+    end, mark = (most - 6) // 2, zlib.crc32(text.encode(errors="replace")) % 2**16
+    return f"{text[:end]}…{text[-end:]} #{mark:04x}"
 
 
 def title(key: str) -> str:

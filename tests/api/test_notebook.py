@@ -73,7 +73,7 @@ def test_every_output_is_a_frame_and_none_outlives_the_result(tmp_path, monkeypa
 
 def test_a_monitor_reports_on_its_stream_so_far(tmp_path):
     monitor = Monitor(REFERENCE, **NAMES)
-    assert "no rows" in repr(monitor.report())
+    assert "No rows yet" in repr(monitor.report())
     for start in range(0, 8000, 500):
         monitor.update(STREAM[start : start + 500])
     priorwatch.replay(STREAM, REFERENCE, **NAMES).report.save(tmp_path / "replayed.html")

@@ -86,7 +86,7 @@ def test_an_unreliable_estimate_does_not_claim_a_shift():
     write("log.parquet", 3000, change=lambda scores: np.full_like(scores, 0.6))
     priorwatch("fit", "reference.parquet")
     said = priorwatch("estimate", *USE).out
-    assert "look broken" in said and "has shifted" not in said
+    assert "look broken" in said and "have shifted" not in said
 
 
 def test_an_estimate_blames_a_weak_model_and_not_its_scores():
@@ -94,7 +94,7 @@ def test_an_estimate_blames_a_weak_model_and_not_its_scores():
     write("log.parquet", 3000, separation=0.3)
     priorwatch("fit", "reference.parquet")
     said = priorwatch("estimate", *USE).out
-    assert "too weak" in said and "scores moved" not in said
+    assert "cannot show a shift" in said and "scores moved" not in said
 
 
 def test_the_last_few_rows_are_not_charted_as_a_rate(tmp_path):

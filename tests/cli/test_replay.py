@@ -316,7 +316,7 @@ def test_only_the_model_and_segment_that_moved_have_incidents(tmp_path):
     assert_same_results(tmp_path / "a", tmp_path / "b")
     moved = {(alert["model"], alert["segment"]) for alert in read(tmp_path / "a/alerts.jsonl")}
     assert moved - {("model_1", None)} == {("model_1", "segment_1")}
-    assert "model_1: segment segment_1: class 1: " in run.out
+    assert "In segment segment_1 of model model_1, class 1 rose" in run.out
     assert read(tmp_path / "a/scores.parquet")["id"].to_pylist() == list(range(30_000))
 
 

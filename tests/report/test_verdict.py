@@ -62,14 +62,14 @@ def test_the_charts_hold_the_timeline_and_the_incident(logs, tmp_path):
         (("--shape", "burst", "--at", 8000), r"Class 1 rose .* and came back", "Nothing"),
         (
             ("--shape", "daily", "--rate", 0.093, "--prior", 0.05, "--shifted-prior", 0.5),
-            "No shift",
+            "against .* in the reference, which is within its normal variation",
             "corrected decisions",
         ),
-        (("--separation", 0.1), "too weak", "labels"),
+        (("--separation", 0.1), "By the labels, class 1 rose", "--label-delay"),
         (
             ("--separation", 0.8, "--prior", 0.2, "--shifted-prior", 0.4, "--reference-rows", 3000),
             "Class 1 rose",
-            "little is corrected",
+            "inputs have changed",
         ),
         (("--rows", 60), "Too little data", "Wait"),
         (("--prior", 0.2, "--shifted-prior", 0.05), "Class 1 fell", "corrected decisions"),
@@ -92,7 +92,8 @@ def test_other_drift_is_not_told_as_a_shift(logs, tmp_path):
 
 def test_shadow_mode_claims_no_saving(logs, tmp_path):
     report, _ = replay(logs(), tmp_path, *COSTS, "--shadow")
-    assert report.answers["What to do"].startswith("Shadow mode applies nothing")
+    assert report.answers["What to do"].startswith("Turn shadow mode off")
+    assert "would be" in report.answers["In force"]
     assert "would have cost" in report.answers["What it costs"]
     assert not any(report.series("Saved against doing nothing", "priorwatch")["y"])
     live, _ = replay(logs(), tmp_path, *COSTS)
@@ -132,12 +133,12 @@ def test_a_surge_of_rejects_leads_and_is_counted_by_reason(logs, tmp_path):
     assert "2,000 rows, or 20.0% of those read." in report.text and "2,000" in report.all("td")
 
 
-def test_a_model_without_a_baseline_is_not_hidden_by_a_stable_one(logs, tmp_path):
+def test_a_model_without_a_baseline_leads_over_stable_ones(logs, tmp_path):
     folder = logs("--models", 2, "--shape", "stable")
     stream = altered(folder, tmp_path, model=lambda names: np.append(names[:-50], ["new"] * 50))
     report, printed = replay(folder, tmp_path, stream=stream)
     assert "model 'new' has no baseline" in printed
-    assert "Also: \ndata quality in new since " in report.text
+    assert report.headline == "Model 'new' has no baseline"
     assert "50 rows have no baseline, and were decided on their raw scores" in report.text
 
 
@@ -167,7 +168,7 @@ def test_of_many_segments_the_one_that_moved_leads(logs, tmp_path):
     folder = logs("--segments", 20, "--prior", 0.1, "--shifted-prior", 0.4)
     report, _ = replay(folder, tmp_path, "--segment", "segment")
     assert report.headline.startswith("In segment segment_1, class 1 rose")
-    assert report.all("td")[0] == "segment_1" and "and 8 more segments" in report.text
+    assert report.all("div")[0] == "segment_1" and "and 8 more segments" in report.text
     assert len(report.series("Share of class 1 in segment segment_1", "Estimate")["x"]) > 20
 
 

@@ -22,8 +22,9 @@ from priorwatch.report.markup import (
 from priorwatch.report.population import Population, Record, gather
 from priorwatch.report.timeline import OverTime
 from priorwatch.report.trace import Trace
-from priorwatch.report.verdict.judging import Verdict, badge, interval, judge, onset, subject
-from priorwatch.words import change, clip, count, number, percent, threshold, title
+from priorwatch.report.verdict import Verdict, badge, judge, judge_run
+from priorwatch.report.verdict.changes import onset
+from priorwatch.words import clip, count, title
 
 _MOST_MODELS = 5
 """How many models are shown in full. This, and the two below, keep a page under 3 MB."""
@@ -81,9 +82,7 @@ def finished_run(
 def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay") -> bytes:
     """The verdict on the most pressing model or segment, and then the evidence."""
     models, many = run.models, len(run.models) > 1
-    verdict = judge(models[0].lead, name_model=many) if models else _nothing(live)
-    if many and all(model.state == "stable" and not model.lead.urgency[0] for model in models):
-        verdict = verdict._replace(headline=f"No shift shows in any of the {len(models):,} models")
+    verdict = judge_run(models, run.incidents) or _nothing(live)
     warnings = [*run.warnings]
     incidents = tables.incidents(run.incidents, name_models=many or not models)
     for model in models[:_MOST_MODELS]:
@@ -92,7 +91,7 @@ def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay")
         fold(
             model.model.name,
             (el("b", model.name), pill(*badge(model.lead))),
-            opening(judge(model.lead), heading="h2"),
+            opening(judge(model), heading="h2"),
             _priors(model, *_OTHERS),
             _effects(model, run, _OTHERS[0]),
         )
@@ -104,9 +103,9 @@ def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay")
         "Live" if live else kind,
         facts,
         verdict.headline,
-        opening(verdict, _also(run)),
+        opening(verdict, _also(run, verdict.incident)),
         notices(warnings),
-        tiles(_figures(models[0].lead)) if models else None,
+        tiles(verdict.tiles),
         grid(tables.standings(models, "model", links=live), columns=1) if many else None,
         canary_section(run.canaries),
         el("h2.model", f"Model {models[0].name}") if many else None,
@@ -133,17 +132,17 @@ def _nothing(live: bool) -> Verdict:
     return Verdict("No estimates", "quiet", "This process has no estimates to show", {"Why": why})
 
 
-def _also(run: Run) -> Part:
+def _also(run: Run, told: str | None) -> Part:
     """What the verdict does not cover, but must not be missed."""
-    told = (subject(run.models[0].lead) or {}).get("id") if run.models else None
     firing = [
         alert for alert in run.incidents if alert["status"] == "firing" and alert["id"] != told
     ]
     notes = [_mention(alert, len(run.models) != 1) for alert in firing[:2]]
     notes += [count(len(firing) - 2, "more open incident")] * (len(firing) > 2)
     notes += [count(rejected := sum(run.rejects.values()), "rejected row")] * bool(rejected)
-    if any(model.model.limits.shadow for model in run.models[:1]):
-        notes.append("shadow mode, so no correction is applied")
+    held = [each for model in run.models for each in _held(model) if each is not run.models[0].lead]
+    notes += [f"the policy of {each.name} is on hold" for each in held[:2]]
+    notes += [count(len(held) - 2, "more hold")] * (len(held) > 2)
     return notes and el("p.also", el("b", "Also: "), "; ".join(notes) + ".")
 
 
@@ -152,50 +151,11 @@ def _mention(alert: Record, name_model: bool) -> str:
     return f"{title(alert['kind']).lower()}{where and f' in {where}'} since {onset(alert)}"
 
 
-def _figures(population: Population) -> Iterator[tuple[str, str, str]]:
-    status, backtest = population.status, population.backtest
-    name, expected = population.moved[0], status["expected"]
-    usual = f"{percent(status['reference'][name])} in the reference"
-    known = population.state in ("stable", "shifted", "drifted")
-    if known:
-        usual = f"{interval(status, name)}; {usual}"
-    yield (
-        f"Class {clip(name, 24)} now",
-        percent(status["estimate"][name]) if known else "Unknown",
-        usual,
-    )
-    if population.thresholds:
-        old, new = map(threshold, population.thresholds)
-        label = "Proposed raw threshold" if population.model.limits.shadow else "Raw threshold"
-        yield label, new, f"{old} at the reference"
-    if population.binary and backtest.get("flagged_end") is not None:
-        start = percent(backtest["flagged_start"])
-        yield (
-            "Flagged, last tenth of the log",
-            percent(backtest["flagged_end"]),
-            f"{start} in the first tenth",
-        )
-    elif known and population.binary and expected.get("expected_flagged") is not None:
-        idle = percent(expected["unadjusted_flagged"])
-        yield "Expected flagged", percent(expected["expected_flagged"]), f"{idle} doing nothing"
-    if population.paid("calibrated"):
-        shown = change(population.paid("calibrated"), population.paid("priorwatch"))
-        yield "Cost against doing nothing", shown, "by the labels, over the whole log"
-    elif known and expected.get("expected_cost") is not None:
-        idle, now = (
-            number(1000 * expected[f"{rule}_cost"], 3) for rule in ("unadjusted", "expected")
-        )
-        yield "Expected cost per 1,000 rows", now, f"{idle} doing nothing"
-    if known and expected.get("expected_recall") is not None:
-        precision = f"precision {percent(expected['expected_precision'])}; no labels used"
-        yield (
-            f"Expected {'' if population.binary else 'mean '}recall now",
-            percent(expected["expected_recall"]),
-            precision,
-        )
-    if rate := status["labels"].get("prior"):
-        then = f"the estimate then: {percent(status['labels']['estimate_then'][name])}"
-        yield "True rate by late labels", percent(rate[name]), then
+def _held(model: Population) -> list[Population]:
+    """A hold on a model covers its segments."""
+    if model.status["frozen"]:
+        return [model]
+    return [each for each in model.segments if each.status["frozen"]]
 
 
 def _priors(model: Population, points: int, smalls: int) -> Iterator[Part]:
@@ -206,7 +166,7 @@ def _priors(model: Population, points: int, smalls: int) -> Iterator[Part]:
             name = population.moved[0]
             heading = f"Share of class {clip(name)}" + where * bool(model.segments)
             top.append(charts.prior(name, heading, "large"))
-    yield section("The prior over time", top)
+    yield section("Class shares over time", top)
     if not model.binary:
         small = _over_time(model, _SMALL_POINTS)
         others = [name for name in model.classes if name != model.moved[0]]
@@ -216,7 +176,7 @@ def _priors(model: Population, points: int, smalls: int) -> Iterator[Part]:
     if model.segments:
         yield section("By segment", tables.standings(model.segments, "segment"))
         rest = [each for each in model.segments[: smalls + 1] if each is not lead]
-        moved = sum(bool(each.urgency[0]) for each in rest)
+        moved = sum(bool(each.urgency) for each in rest)
         yield grid(map(_segment_chart, rest[: smalls if moved > _ROW else _ROW]), columns=_ROW)
 
 

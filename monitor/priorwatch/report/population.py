@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +12,18 @@ import numpy as np
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
+from priorwatch.engine.records import State
 from priorwatch.report.trace import Columns, Trace
-from priorwatch.words import clip
+from priorwatch.words import name_of
 
 Record = Mapping[str, Any]
 """A status, an alert or a summary, as its JSON has it."""
 
 CLEAR = 1.2
 """When one class of many grows, the rest all shrink a little. A move under this is not named."""
+
+DRIFTS = ("prior_shift", "other_drift")
+_MINOR_CAUSES = ("clock_skew", "labels_lost")
 
 
 def most_moved(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
@@ -33,48 +38,107 @@ def is_notice(alert: Record) -> bool:
     return bool(alert["details"].get("cause") == "unknown_segment")
 
 
+def _stops_estimates(alert: Record) -> bool:
+    return bool(alert["kind"] == "silence" or alert["details"].get("cause") == "rejects")
+
+
+class Urgency(IntEnum):
+    """What is read first. A fault in the input comes before all that was made of that input."""
+
+    CALM = 0
+    ENDED = 1
+    MOVED = 2
+    """Without an alert of its own."""
+    MINOR = 3
+    PERFORMANCE = 4
+    DRIFT = 5
+    CONTRADICTED = 6
+    BROKEN = 7
+    INPUT = 8
+
+
+def urgency_of(alert: Record) -> Urgency:
+    """How pressing an open incident is."""
+    if is_notice(alert):
+        return Urgency.CALM
+    if alert["kind"] in DRIFTS:
+        return Urgency.BROKEN if alert["details"].get("gross") else Urgency.DRIFT
+    if alert["kind"] == "performance":
+        return Urgency.PERFORMANCE
+    return Urgency.MINOR if alert["details"].get("cause") in _MINOR_CAUSES else Urgency.INPUT
+
+
 class Population:
-    """One model or segment: where it stands, and what happened on the way."""
+    """The rows of one model or one segment: where they stand, and what happened on the way."""
 
     def __init__(
         self, model: Model, status: Record, incidents: Sequence[Record], trace: Trace | None
     ) -> None:
         self.model, self.status, self._trace = model, status, trace
         self.segment: str | None = status["segment"]
-        self.state: str = status["state"]
+        self.state: State = status["state"]
         self.incidents = sorted(incidents, key=lambda alert: alert["onset_row"])
         self.segments: list[Population] = []
         """A model's segments, the most pressing first."""
         self.backtest: dict[str, Any] = status.get("costs") or {}
+        self.finished = "first_policy" in status
+        """Whether this is the end of a log, rather than the present of a stream."""
+        self.stale = any(_stops_estimates(alert) for alert in status["incidents"])
+        """Whether the figures are of a time that has passed, and so are shown with their date."""
 
     @property
     def name(self) -> str:
         """The segment's name or, for a whole model, the model's."""
-        return clip(self.model.name if self.segment is None else self.segment)
+        return name_of(self.model.name if self.segment is None else self.segment)
 
     @property
     def binary(self) -> bool:
         """Whether there are just two classes."""
         return len(self.status["reference"]) == 2
 
-    def latest(self, kind: str, status: str) -> Record | None:
-        """The last incident of a kind that is ``firing`` or ``resolved``."""
-        found = (a for a in reversed(self.incidents) if (a["kind"], a["status"]) == (kind, status))
-        return next(found, None)
+    @property
+    def index(self) -> int:
+        """Its place in the baseline's profiles."""
+        return self.model.baseline.segment_index[self.segment]
 
     @cached_property
-    def urgency(self) -> tuple[int, bool, int]:
+    def incident(self) -> Record | None:
+        """The most pressing of those that are open."""
+        return max(self.status["incidents"], key=urgency_of, default=None)
+
+    @cached_property
+    def drifts(self) -> list[Record]:
+        """Its incidents of drift, open or ended, in the order of their last records."""
+        return sorted(
+            (alert for alert in self.incidents if alert["kind"] in DRIFTS),
+            key=lambda alert: (alert["status"] == "firing", alert["row"]),
+        )
+
+    @cached_property
+    def urgency(self) -> Urgency:
         """Larger for what should be read first."""
-        moved = self.state in ("shifted", "drifted", "unreliable")
-        firing = [alert["kind"] for alert in self.status["incidents"] if not is_notice(alert)]
-        drifting = "prior_shift" in firing or "other_drift" in firing
-        level = 4 if drifting else 3 if firing else 2 if moved else bool(self.incidents)
-        return level, self.segment is None, self.status["rows"]
+        return max(
+            urgency_of(self.incident) if self.incident else Urgency.CALM,
+            Urgency.CONTRADICTED if self.status.get("contradiction") else Urgency.CALM,
+            Urgency.MOVED if self.state in ("shifted", "drifted", "unreliable") else Urgency.CALM,
+            Urgency.CALM if all(map(is_notice, self.incidents)) else Urgency.ENDED,
+        )
 
     @property
+    def excess(self) -> float:
+        """How many more or fewer of its rows are of other classes than in the reference."""
+        usual, now = self.status["reference"], self.status["estimate"]
+        return float(self.status["rows"] * sum(abs(now[k] - usual[k]) for k in usual) / 2)
+
+    @cached_property
     def lead(self) -> "Population":
-        """This model, or the segment of it that matters more."""
-        return max([self, *self.segments[:1]], key=lambda population: population.urgency)
+        """This model or, if one matters more or a few account for its move, the first of those."""
+        if not self.segments:
+            return self
+        alike = [each for each in self.segments if each.urgency == self.urgency == Urgency.DRIFT]
+        local = 0 < len(alike) <= len(self.segments) / 2
+        local = local and sum(each.excess for each in alike) >= self.excess / 2
+        return self.segments[0] if local or self.segments[0].urgency > self.urgency else self
 
     @cached_property
     def columns(self) -> Columns | None:
@@ -82,26 +146,13 @@ class Population:
         columns = self._trace.stream(self.segment) if self._trace else None
         return columns if columns and columns.table.size else None
 
-    def during(self, alert: Record) -> dict[str, float] | None:
-        """The mean estimate while an incident that has ended was under way, if that was seen."""
-        if not self.columns:
-            return None
-        rows, names = self.columns.get("row"), list(self.status["reference"])
-        inside = np.flatnonzero((rows > alert["onset_row"]) & (rows < alert["row"]))
-        if not len(inside):
-            return None
-        places = [self.columns.names[f"estimate_{name}"] for name in names]
-        # The middle half: the estimate lags at the start, and the alert at the end.
-        middle = inside[len(inside) // 4 : len(inside) - len(inside) // 4]
-        means = self.columns.table[np.ix_(np.array(places), middle)].mean(axis=1)
-        return dict(zip(names, means.tolist(), strict=True))
-
     @cached_property
     def classes(self) -> list[str]:
-        """Classes by how far they have moved or, after a shift that ended, by how far they did."""
-        ended = self.latest("prior_shift", "resolved") if self.state != "shifted" else None
-        shares = (self.during(ended) if ended else None) or self.status["estimate"]
-        return most_moved(self.status["reference"], shares)
+        """Classes by how far they have moved, after those of a shift that has ended."""
+        now = most_moved(self.status["reference"], self.status["estimate"])
+        last = self.drifts[-1] if self.drifts and self.state == "stable" else None
+        then = last["details"].get("classes", ()) if last and last["kind"] == "prior_shift" else ()
+        return list(dict.fromkeys([*(name for name in then if name in now), *now]))
 
     @cached_property
     def moved(self) -> list[str]:
@@ -130,8 +181,7 @@ class Population:
         policy, baseline = self.status["policy"], self.model.baseline
         if (now := (policy["proposed"] or policy)["raw_threshold"]) is None:
             return None
-        index = baseline.segment_index[self.segment]
-        draft = Draft(index, Rule(baseline.profiles.prior[index]), 0, 0, None, "")
+        draft = Draft(self.index, Rule(baseline.profiles.prior[self.index]), 0, 0, None, "")
         start = write_policies(self.model, [draft])[0].raw_threshold
         return None if start is None else (start, now)
 
@@ -163,7 +213,14 @@ def gather(
             whole = models[name].backtest
             population.backtest = {"selective_labels": whole.get("selective_labels")}
             population.backtest |= whole.get("segments", {}).get(segment, {})
+            population.finished = models[name].finished
+            population.stale |= models[name].stale
             models[name].segments.append(population)
     for population in models.values():
-        population.segments.sort(key=lambda each: each.urgency, reverse=True)
-    return sorted(models.values(), key=lambda each: each.lead.urgency, reverse=True)
+        population.segments.sort(key=_precedence, reverse=True)
+    return sorted(models.values(), key=lambda each: _precedence(each.lead), reverse=True)
+
+
+def _precedence(population: Population) -> tuple[Urgency, float]:
+    moved = population.urgency >= Urgency.MOVED
+    return population.urgency, population.excess if moved else population.status["rows"]

@@ -22,7 +22,8 @@ from priorwatch.report.markup import (
 )
 from priorwatch.report.tables import rest
 from priorwatch.report.variation import normal_variation
-from priorwatch.report.verdict.judging import STATES, Verdict
+from priorwatch.report.verdict import Verdict
+from priorwatch.report.verdict.changes import STATES
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.words import about, capital, clip, count, percent, title
 

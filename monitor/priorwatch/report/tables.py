@@ -6,8 +6,23 @@ from urllib.parse import quote
 from priorwatch.report.charts import RULES
 from priorwatch.report.markup import Html, Part, bar, card, el, pill, table
 from priorwatch.report.population import Population, Record, is_notice
-from priorwatch.report.verdict.judging import Tone, badge, interval, onset, subject
-from priorwatch.words import capital, change, clip, count, number, percent, place, title
+from priorwatch.report.verdict import Tone
+from priorwatch.report.verdict.changes import onset
+from priorwatch.report.verdict.judging import BADGES
+from priorwatch.report.verdict.situation import situation_of
+from priorwatch.words import (
+    capital,
+    change,
+    clip,
+    count,
+    name_of,
+    number,
+    percent,
+    place,
+    span,
+    threshold,
+    title,
+)
 
 MOST_ROWS = 12
 _MOST_LISTED = 30
@@ -21,7 +36,7 @@ def rest(total: int, shown: int, noun: str, which: str = "") -> str:
 def scope(record: Record, *, name_model: bool) -> str:
     """The model and segment of an alert or a policy."""
     names = [record["model"]] * name_model + [record["segment"]]
-    return " / ".join(clip(name) for name in names if name)
+    return " / ".join(name_of(name) for name in names if name)
 
 
 def standings(populations: Sequence[Population], noun: str, *, links: bool = False) -> Html:
@@ -29,36 +44,50 @@ def standings(populations: Sequence[Population], noun: str, *, links: bool = Fal
 
     def row(population: Population) -> list[Part]:
         lead, name = population.lead, population.name
-        status, first = lead.status, lead.moved[0]
-        alert = subject(lead)
-        known = lead.state in ("stable", "shifted", "drifted")
+        situation = situation_of(lead)
+        share, force, alert = situation.shares[0], situation.in_force, situation.incident
+        known = situation.standing not in ("unreliable", "too_little_data")
+        link = f"?model={quote(population.model.name, safe='')}"
+        where = f" in {lead.name}" * (lead is not population)
+        held = el("small.prose", f"On hold: {force.reason}") if lead.status["frozen"] else None
         return [
-            el("a", name, href=f"?model={quote(population.model.name, safe='')}")
-            if links
-            else name,
-            (pill(*badge(lead)), f" in {lead.name}" * (lead is not population)),
-            clip(first),
-            percent(status["reference"][first]),
-            percent(status["estimate"][first]) if known else "-",
-            interval(status, first) if known else "-",
-            el("span.whole", onset(alert) if alert else ""),
+            el("div.name", el("a", name, href=link) if links else name),
+            (pill(*BADGES[situation.topic]), where, held),
+            *[clip(share.name)] * (not binary),
+            percent(share.reference),
+            (
+                percent(share.estimate) if known else "-",
+                el("small", situation.moment) if lead.stale else None,
+            ),
+            span(share.low, share.high) if known else "-",
+            *[_thresholds(force.thresholds)] * cuts,
+            el("span.whole", onset(alert)) if alert else "",
             f"{population.status['rows']:,}",
             *[change(population.paid("calibrated"), population.paid("priorwatch"))] * graded,
         ]
 
-    pressing = sum(bool(population.lead.urgency[0]) for population in populations)
-    shown = populations[: min(max(pressing, MOST_ROWS), 100 if links else _MOST_LISTED)]
-    head = capital(noun), "State", "Class", ">Reference", ">Now", ">95% interval", "Since", ">Rows"
-    graded = any(population.paid("calibrated") for population in shown)
+    pressing = sum(bool(each.lead.urgency) for each in populations)
+    shown = [*populations[: min(max(pressing, MOST_ROWS), 100 if links else _MOST_LISTED)]]
+    shown += [each for each in populations[len(shown) :] if each.status["frozen"]][:_MOST_LISTED]
+    binary = len({tuple(each.classes) for each in shown}) == 1 and shown[0].binary
+    graded = any(each.paid("calibrated") for each in shown)
+    cuts = any(each.lead.thresholds and not each.lead.segments for each in shown)
+    head = [capital(noun), "State", *["Class"] * (not binary), ">Reference"]
+    head += [">At the end" if shown[0].finished else ">Now", ">95% interval"]
+    head += [*[">Raw threshold"] * cuts, "Since", ">Rows", *[">Cost"] * graded]
     note = f"{pressing:,} of {count(len(populations), noun)} moved or had an incident."
+    note += f" Shares are of class {clip(shown[0].classes[0])}." * binary
+    note += " Thresholds are proposed, not applied." * (cuts and shown[0].model.limits.shadow)
     note += " Cost is against doing nothing." * graded
-    return card(
-        f"{capital(noun)}s",
-        note,
-        table(
-            [*head, *[">Cost"] * graded], map(row, shown), rest(len(populations), len(shown), noun)
-        ),
-    )
+    left_out = rest(len(populations), len(shown), noun)
+    return card(f"{capital(noun)}s", note, table(head, map(row, shown), left_out))
+
+
+def _thresholds(pair: tuple[float, float] | None) -> Part:
+    if pair is None:
+        return "-"
+    old, new = map(threshold, pair)
+    return new, el("small", f"was {old}") if old != new else None
 
 
 def classes(population: Population) -> Html:
@@ -71,14 +100,18 @@ def classes(population: Population) -> Html:
             percent(status["reference"][name]),
             percent(status["estimate"][name]),
             bar(status["estimate"][name] / most),
-            interval(status, name),
+            span(status["low"][name], status["high"][name]),
             percent((status["cross_check"] or {}).get(name)),
             percent(status["policy"]["applied"][name]),
         ]
         for name in names
     )
-    head = "Class", ">Reference", ">Now", "", ">95% interval", ">Cross-check", ">Applied"
-    note = "Those that moved most come first. The cross-check is by the confusion matrix."
+    now = ">At the end" if population.finished else ">Now"
+    head = "Class", ">Reference", now, "", ">95% interval", ">Cross-check", ">Applied"
+    note = (
+        "Those that moved most come first. The cross-check is a second estimate, from the "
+        "predicted classes alone. Applied is the share that decisions assume."
+    )
     if population.state not in ("stable", "shifted", "drifted"):
         note = "These estimates cannot be relied on at present."
     left_out = rest(len(population.classes), len(names), "class", " that moved less")

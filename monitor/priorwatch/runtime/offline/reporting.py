@@ -9,7 +9,7 @@ from priorwatch.engine.records import Alert
 from priorwatch.report.canary import canary_lines
 from priorwatch.report.markup import FILE
 from priorwatch.report.monitoring import finished_run, run_page
-from priorwatch.report.verdict.brief import MOST, brief
+from priorwatch.report.verdict.brief import brief
 from priorwatch.runtime.offline.replay import replay
 from priorwatch.words import sources
 
@@ -25,11 +25,5 @@ def replay_with_report(
     finished = finished_run(summary, catalog, traces, backtest.curves)
     (folder / FILE).write_bytes(run_page(finished, sources(logs)))
     kinds = ", ".join(f"{total} {kind}" for kind, total in summary["incidents_by_kind"].items())
-    # No model's lines speak of a model that has no baseline, or of the cap on their number.
-    strays = [
-        alert["message"]
-        for alert in finished.incidents
-        if alert["status"] == "firing" and alert["model"] not in summary["models"]
-    ]
-    lines = [*brief(finished.models), *canary_lines(summary["canaries"]), *strays[:MOST]]
+    lines = [*brief(finished.models, finished.incidents), *canary_lines(summary["canaries"])]
     return summary, [*lines, f"incidents: {kinds or 'none'}"]
