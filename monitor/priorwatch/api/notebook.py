@@ -61,10 +61,10 @@ class ReportPage:
 
 def report_so_far(view: View, catalog: Catalog, alerts: Sequence[Alert]) -> ReportPage:
     """The page of a monitor, which is the daemon's own but stands still."""
-    followed = {status.model: status.rows for status in view.statuses if status.segment is None}
+    followed = {status.model for status in view.statuses}
     last = {alert.id: alert for alert in alerts if alert.model not in followed}
     strays = [alert.to_dict() for alert in last.values() if alert.status == "firing"]
-    run = run_so_far(view, catalog, strays)._replace(accepted=sum(followed.values()))
+    run = run_so_far(view, catalog, strays)._replace(rejects=view.rejects)
     return ReportPage(run_page(run, "", kind="Monitor"), [*brief(run.models)])
 
 

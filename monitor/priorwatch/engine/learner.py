@@ -1,6 +1,6 @@
 """The learner of every model: summaries, labels and orders in; policies and alerts out."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from priorwatch.engine.model_learner import ModelLearner, ModelState
 from priorwatch.engine.policy.actuator import PolicyLedger
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.rules import RuleTable
-from priorwatch.engine.records import Command, Status, Update
+from priorwatch.engine.records import Alert, Command, Status, Update
 from priorwatch.engine.rows.blocks import Room
 from priorwatch.engine.rows.clock import Point
 from priorwatch.engine.rows.events import NO_TIME
@@ -41,6 +41,8 @@ class Learner:
         self._changed: set[str] = set()
         self._unsent: list[Update] = []
         self._live = False
+        self.on_labels: Callable[[Labelled], None] | None = None
+        """Is shown the labels that it is given, due or not."""
         self._adopt_rest(ModelState())
 
     @classmethod
@@ -134,6 +136,8 @@ class Learner:
             if labelled.model in self._models or room:
                 self._follow(model).learn(labelled)
                 self._changed.add(labelled.model)
+                if self.on_labels and len(labelled):
+                    self.on_labels(labelled)
         return self._drain([])
 
     def decided(self, key: str, start: int, decisions: Ints) -> None:
@@ -209,6 +213,10 @@ class Learner:
         for status in statuses if self._catalog.labels.by_id else ():
             status.labels.update(self.label_accounts.report() if status.labels else {})
         return statuses
+
+    def strays(self) -> list[Alert]:
+        """The open incidents that no status lists."""
+        return self._intake.restated(self._rest)
 
     def snapshot(self, changed_only: bool = False) -> dict[str, bytes]:
         """The state by key; with ``changed_only``, of keys changed since that was last asked."""

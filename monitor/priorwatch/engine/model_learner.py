@@ -200,7 +200,8 @@ class ModelLearner:
     def status(self) -> list[Status]:
         """Where the model and each of its segments stand."""
         baseline, stages = self.model.baseline, self._evidence.stages
-        whole, *segments = map(self._status, baseline.segment_index.values())
+        of_segment = partial(self._status, self.intake.restated(self.incidents))
+        whole, *segments = map(of_segment, baseline.segment_index.values())
         whole = replace(
             whole,
             rows=self.now.row,
@@ -211,7 +212,7 @@ class ModelLearner:
         )
         return [whole, *segments]
 
-    def _status(self, segment: int) -> Status:
+    def _status(self, incidents: list[Alert], segment: int) -> Status:
         baseline, latest, stages = self.model.baseline, self._latest, self._evidence.stages
         name, hold = baseline.segment_name(segment), self._actuator.hold(segment)
         estimate, low, high = map(baseline.named, latest.shares[:, segment])
@@ -236,7 +237,7 @@ class ModelLearner:
             policy=self._policies[segment],
             frozen=hold is not None,
             hold=hold,
-            incidents=[alert for alert in self.incidents.open.values() if alert.segment == name],
+            incidents=[alert for alert in incidents if alert.segment == name],
             expected={},
             labels={},
             observed=observed.tolist(),

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from priorwatch.config import Config
 from priorwatch.engine.pipeline import Engine
@@ -182,21 +183,24 @@ def test_a_reload_keeps_the_history_of_a_model_that_shares_a_baseline():
     history, watched = History(), catalog(fitted)
     history.add(Engine(watched).feed(events(scores, model=Coded.of(["m"] * 1000))).update)
     history.keep_only(watched)
-    assert (list(history.view().current), list(history.view().timelines)) == ([("m", None)], ["m"])
+    assert (list(history.view().current), list(history.view().past.traces)) == (
+        [("m", None)],
+        ["m"],
+    )
 
 
 def test_history_stays_small_and_spans_the_whole_run():
-    history = History()
+    history, ended = History(), replace(alert(), status="resolved")
     for start in range(0, 200_000, 100):
         rows = np.arange(start, start + 100)
-        history.add(Update([], [alert()], [Timeline("m", {"row": rows, "x": rows / 2}, None)]))
-        part = SimpleNamespace(model=SimpleNamespace(name=f"m{start}"), rows=[0])
+        history.add(Update([], [ended], [Timeline("m", {"row": rows, "x": rows / 2}, None)]))
+        part = SimpleNamespace(model=SimpleNamespace(name=f"m{start}"), rows=[0], uncorrected=False)
         history.count([part], {0: f"reason {start}"}, 10)
     view = history.view()
-    columns = view.timelines["m"].stream()
+    columns = view.past.traces["m"].stream()
     rows = columns.get("row")
     assert len(rows) <= 1000 and np.diff(rows, prepend=0).max() < 2000
     assert (rows[-200:] == np.arange(199_800, 200_000)).all()
     assert (columns.get("x") == rows / 2).all()
-    assert len(view.alerts) <= 500 and len(view.rejects) <= 51
+    assert len(view.past.ended) == 1000 and len(view.rejects) <= 51
     assert view.rejects.total() == view.events.total() == 2000 and len(view.events) == 11

@@ -1,22 +1,28 @@
 """Whether events arrive at all, and in a fit state: ``silence`` and ``data_quality`` alerts."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from datetime import timedelta
 from math import ceil, log
+from typing import cast
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from priorwatch.arrays import Bools, Ints
 from priorwatch.engine.alerts.incidents import Incidents, Topic
 from priorwatch.engine.alerts.unknown_keys import Sightings, may_begin
-from priorwatch.engine.rows.clock import MICROSECOND, Point
+from priorwatch.engine.records import Alert
+from priorwatch.engine.rows.clock import MICROSECOND, Point, moment
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.summary import Summary
 
 _KEEP = 0.5 ** (1 / 256)
 _SURGE, _CALM = 0.05, 0.01
 """The fading shares of rejected rows at which a surge begins and ends."""
+_LEVELS = (_SURGE, 0.5, 0.95)
+"""An alert says which of these a surge has passed, and is updated at the next."""
 _LEAST_SILENCE = timedelta(minutes=15) // MICROSECOND
 _LONGEST_HOLD = 10_000
 """Accepted rows after which learning goes on in spite of a surge, which must not blind it."""
@@ -114,6 +120,9 @@ class InputHealth(Struct):
         read = before + summary.counts.cumsum()
         accepted = self.accepted + (summary.counts * ~summary.rejected).cumsum()
 
+        last = incidents.open.get(REJECTS.key)
+        told = cast(float, last.details.get("share", _SURGE)) if last else _SURGE
+
         def settle(until: int) -> None:
             if REJECTS not in incidents:
                 return
@@ -135,20 +144,29 @@ class InputHealth(Struct):
                 segment,
                 self.suspect[1] + count if segment == self.suspect[0] else count,
             )
-            if self.share > _SURGE and REJECTS not in incidents:
+            if REJECTS not in incidents:
+                if self.share <= _SURGE:
+                    continue
                 segment *= self.suspect[1] >= _ONE_SEGMENT
                 row = int(accepted[place])
                 self.holds.append((row, row + _LONGEST_HOLD, segment))
-                whose = f"all of segment {names[segment - 1]!r}, so its" if segment else "so the"
-                message = (
-                    f"{_SURGE:.0%} of the last few hundred rows were rejected, {whose} policy "
-                    f"is held for up to {_LONGEST_HOLD:,} rows; the rejects give each reason"
-                )
-                incidents.fire(
-                    REJECTS, Point(row, summary.ts[place]), message, {"cause": "rejects"}
-                )
+                told = 0.0
+            if (level := _LEVELS[max(bisect(_LEVELS, self.share) - 1, 0)]) > told:
+                point, told = Point(int(accepted[place]), summary.ts[place]), level
+                message = _surge(f"over {level:.0%}", self.holds[-1][2], names)
+                incidents.fire(REJECTS, point, message, {"cause": "rejects", "share": level})
         settle(int(read[-1]))
         self.accepted, self.rejected = int(accepted[-1]), int(read[-1] - accepted[-1])
+
+    def restated(self, incidents: Incidents) -> list[Alert]:
+        """The open incidents, with a surge of rejects at its present share."""
+        alerts = dict(incidents.open)
+        if last := alerts.get(REJECTS.key):
+            share = self.share * _KEEP ** (self.accepted + self.rejected - self.read_then)
+            message = f"{share:.0%}{last.message.partition('%')[2]}"
+            details = last.details | {"share": round(share, 4)}
+            alerts[REJECTS.key] = replace(last, message=message, details=details)
+        return list(alerts.values())
 
     def held(self, rows: Ints, segments: Ints) -> Bools:
         """Whether a surge held each segment just before its row count was reached."""
@@ -167,13 +185,17 @@ class InputHealth(Struct):
             self.longest_gap = max(self.longest_gap, min(gap, 96 * 3 * _LEAST_SILENCE))
             changed = read != self.heard_rows and SILENCE in incidents
             if changed:
-                incidents.resolve(SILENCE, point, "events are arriving again")
+                quiet = now - (self.heard or now)
+                message = f"events are arriving again after {_lasting(quiet)}"
+                incidents.resolve(SILENCE, point, message, seconds=quiet / 1e6)
             self.heard, self.heard_rows = now, read
             return changed
         allowed = limit // MICROSECOND if limit else max(_LEAST_SILENCE, self.longest_gap * 3 // 2)
         if now - self.heard <= allowed or SILENCE in incidents:
             return False
-        fire_silence(incidents, point, now - self.heard)
+        # How long it has lasted would be out of date by the time that anyone reads it.
+        since = f"since {moment(self.heard):%Y-%m-%d %H:%M:%S} UTC"
+        fire_silence(incidents, point, now - self.heard, since)
         return True
 
 
@@ -181,8 +203,20 @@ def _model(name: str) -> Topic:
     return Topic("data_quality", cause=f"model {name}")
 
 
-def fire_silence(incidents: Incidents, now: Point, gap: int) -> None:
+def _surge(share: str, segment: int, names: Sequence[str]) -> str:
+    whose = f"all of segment {names[segment - 1]!r}, so its" if segment else "so the"
+    return (
+        f"{share} of the last few hundred rows were rejected, {whose} policy "
+        f"is held for up to {_LONGEST_HOLD:,} rows; the rejects give each reason"
+    )
+
+
+def _lasting(gap: int) -> timedelta:
+    return timedelta(seconds=round(gap / 1e6))
+
+
+def fire_silence(incidents: Incidents, now: Point, gap: int, when: str = "") -> None:
     """Open ``silence`` for a gap, in microseconds, that lasts until ``now``."""
     onset = Point(now.row, now.clock - gap if now.clock != NO_TIME else NO_TIME)
-    message = f"no events for {timedelta(seconds=round(gap / 1e6))}; the last policy stays in force"
+    message = f"no events {when or f'for {_lasting(gap)}'}; the last policy stays in force"
     incidents.fire(SILENCE, now, message, {"seconds": gap / 1e6}, onset)

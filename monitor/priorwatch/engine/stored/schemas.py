@@ -110,7 +110,8 @@ RECORDS = {
     "EarlyLabels": """key:int[n] name:int[n]{0:} known_at:int[n] serial:int[n] fate:int[n]{-1:7}
         model:int[n]""",
     "_Saved": "settings classes baselines engine alerts",
-    "Checkpoint": "engine outbox feeds answers policies",
+    "Checkpoint": "engine outbox feeds answers policies history",
+    "HistoryEnd": "generation{0:} size{0:}",
     "FeedState": "name position rows format header spelling retired headers olddirs",
     "Position": "inode modified offset line mark serial",
     "Header": "names delimiter line padded",

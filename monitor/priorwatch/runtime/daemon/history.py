@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from msgspec.structs import astuple
+
 from priorwatch.engine.records import Alert, Policy, Status, Update
-from priorwatch.report import trace
+from priorwatch.runtime.daemon.overview import Overview
+from priorwatch.runtime.daemon.past import Past, add_reasons, reasons_of
 
 if TYPE_CHECKING:
     from priorwatch.engine.catalog import Catalog
     from priorwatch.engine.scorer import Scored
 
-_RECENT = 500
-_REASONS = 50
-
 
 @dataclass
 class View:
-    """The daemon at one moment. Counts and lists start when the process does."""
+    """The daemon at one moment. Its counts start when the process does."""
 
     started: float = field(default_factory=time.time)
     statuses: Sequence[Status] = ()
-    """Empty in a Kafka worker that is not the learner."""
+    strays: Sequence[Alert] = ()
+    behind: int = 0
+    """These three are the learner's last ``Overview``, on whichever worker it is."""
+    past: Past = field(default_factory=Past)
     current: dict[tuple[str, str | None], Policy] = field(default_factory=dict)
     """The policy in force, by model and segment."""
-    policies: deque[Policy] = field(default_factory=lambda: deque(maxlen=_RECENT))
-    alerts: deque[Alert] = field(default_factory=lambda: deque(maxlen=_RECENT))
-    timelines: dict[str, trace.Trace] = field(default_factory=dict)
     events: Counter[str] = field(default_factory=Counter)
     uncorrected: int = 0
     rejects: Counter[str] = field(default_factory=Counter)
@@ -64,11 +64,8 @@ class History:
                 events[name if name in events or len(events) < most_models else ""] += len(
                     part.rows
                 )
-            known = self._now.rejects
-            for reason, rows in Counter(rejects.values()).items():
-                # What follows a colon is the row's own detail.
-                kind = reason.partition(":")[0][:80]
-                known[kind if kind in known or len(known) < _REASONS else "other"] += rows
+            if rejects:
+                add_reasons(self._now.rejects, reasons_of(rejects.values()))
 
     def count_gaps(self, source: str, number: int) -> None:
         """Count places in a source where rows may have been lost."""
@@ -84,33 +81,37 @@ class History:
         """Replace every model's status."""
         with self._lock:
             self._now.statuses = statuses
-            for status in statuses:
-                self._advance(status.policy)
+            self._advance(status.policy for status in statuses)
+
+    def show(self, overview: Overview | None, past: Past) -> None:
+        """Take the past and, if there is a new one, the overview of a learner's last commit."""
+        with self._lock:
+            now = self._now
+            now.past = past.copy()
+            if overview is not None:
+                now.statuses, now.strays, now.behind = astuple(overview)
+                self._advance(status.policy for status in now.statuses)
 
     def add_policies(self, policies: Iterable[Policy]) -> None:
         """Note policies; one seen before is ignored."""
         with self._lock:
-            self._now.policies.extend(policy for policy in policies if self._advance(policy))
+            self._advance(policies)
 
     def add(self, update: Update) -> None:
-        """Note what the learner published."""
-        self.add_policies(update.policies)
+        """Note what a learner published, if nothing stores its past."""
         with self._lock:
-            self._now.alerts.extend(update.alerts)
-            trace.extend(self._now.timelines, update.timelines)
+            self._advance(update.policies)
+            self._now.past.add(update)
 
     def keep_only(self, catalog: Catalog) -> None:
         """Forget what belongs to a model or a baseline that is gone."""
         with self._lock:
             now = self._now
             now.current = {key: each for key, each in now.current.items() if catalog.serves(each)}
-            now.timelines = {key: line for key, line in now.timelines.items() if catalog.find(key)}
             now.statuses = [status for status in now.statuses if catalog.find(status.model)]
 
-    def _advance(self, policy: Policy) -> bool:
-        key = policy.model, policy.segment
-        old = self._now.current.get(key)
-        if old is not None and old.version >= policy.version:
-            return False
-        self._now.current[key] = policy
-        return True
+    def _advance(self, policies: Iterable[Policy]) -> None:
+        for policy in policies:
+            old = self._now.current.get(key := (policy.model, policy.segment))
+            if old is None or old.version < policy.version:
+                self._now.current[key] = policy

@@ -10,6 +10,7 @@ from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.records import Alert
 from priorwatch.report.monitoring import Run, run_page
 from priorwatch.report.population import Record, gather
+from priorwatch.report.trace import Trace
 from priorwatch.runtime.daemon.history import View
 from priorwatch.runtime.daemon.http import Response
 from priorwatch.runtime.daemon.services import Services
@@ -38,7 +39,7 @@ class LivePage:
     def _make(self, first: str | None) -> bytes:
         services = self._services
         view, trouble = services.history.view(), services.why_unready()
-        run = run_so_far(view, services.catalog, services.strays(view.statuses), first)
+        run = run_so_far(view, services.catalog, to_builtins(view.strays), first)
         run = run._replace(warnings=[f"the daemon is not ready: {trouble}"] if trouble else [])
         return run_page(run, services.config.kafka.topic or "", live=True)
 
@@ -49,20 +50,30 @@ def run_so_far(
     """``strays`` are the incidents that no status lists, and the model ``first`` leads."""
     incidents = [*to_builtins(_incidents(view)), *strays]
     statuses = to_builtins(view.statuses)
-    models = gather(catalog, statuses, incidents, view.timelines) if catalog else []
+    models = gather(catalog, statuses, incidents, _traces(view, catalog)) if catalog else []
     models.sort(key=lambda population: population.model.name != first)
     return Run(
         models,
         incidents,
-        accepted=view.events.total(),
-        rejects=view.rejects,
+        accepted=sum(status.rows for status in view.statuses if status.segment is None),
+        rejects=view.past.rejects,
         policies=to_builtins([view.current[key] for key in view.current if key[1] is None]),
     )
 
 
 def _incidents(view: View) -> list[Alert]:
-    """The last record of each. Statuses say what is open: this process may have missed a start or
-    an end, from before it ran or while another worker held the learner."""
-    ended = [alert for alert in view.alerts if alert.status == "resolved"] if view.statuses else []
+    """The last record of each. An end may be known a moment before the statuses show it."""
     opened = [alert for status in view.statuses for alert in status.incidents]
-    return list({alert.id: alert for alert in opened + ended}.values())
+    ended = view.past.ended if view.statuses else []
+    return list({alert.id: alert for alert in ended + opened}.values())
+
+
+def _traces(view: View, catalog: Catalog) -> dict[str, Trace]:
+    """Without those of a model that now has other classes or segments."""
+    return {
+        name: trace
+        for name, trace in view.past.traces.items()
+        if (model := catalog.find(name))
+        and trace.segments == tuple(model.baseline.segments)
+        and all(f"estimate_{each}" in trace.names for each in model.baseline.classes.names)
+    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -46,6 +47,8 @@ def _probe(trouble: str | None) -> Response:
 def _metrics(services: Services) -> Response:
     ready = services.why_unready() is None
     view, hooks = services.history.view(), services.outbox.tallies()
+    # Only one worker exports the estimates, or a sum over the fleet would repeat them.
+    view = view if services.learning else replace(view, statuses=())
     scrape = Exposition(view, services.strays(view.statuses), hooks, ready, services.reload_ok)
     return Response(scrape.text(), CONTENT_TYPE)
 

@@ -62,6 +62,8 @@ class Services:
         self.history = History()
         self.outbox = Outbox(build_hooks(config.hooks), _log_hook_failure)
         self.reload_ok = True
+        self.learning = False
+        """Whether this process holds the learner."""
         self.url: str | None = None
         """Where the HTTP server listens, if there is one."""
         self._load_config = reload
@@ -69,7 +71,6 @@ class Services:
         self._loaded: deque[tuple[Config, Catalog, dict[str, Route]]] = deque(maxlen=1)
         self._unready: str | None = "starting"
         self._beat = time.monotonic()
-        self._observe_at = 0.0
         self._signals: SimpleQueue[int] = SimpleQueue()
         self._exit = ExitStack()
 
@@ -129,20 +130,11 @@ class Services:
         """Note policies that were issued elsewhere or earlier."""
         self.history.add_policies(policies)
 
-    def observe(self, status: Callable[[], Sequence[Status]]) -> None:
-        """Refresh the served statuses: once a second, or less often if that takes over 1%."""
-        start = time.monotonic()
-        if self.url is not None and start >= self._observe_at:
-            spent = -time.thread_time()
-            self.history.set_statuses(status())
-            spent += time.thread_time()
-            self._observe_at = start + min(max(1.0, 100 * spent), 30.0)
-
     def publish(self, update: Update) -> None:
         """Send, log and remember what the learner has committed."""
         self.outbox.add(update.alerts)
         if self.url is not None:
-            self.history.add(update)
+            self.history.add_policies(update.policies)
         for alert in update.alerts:
             emit = log.warning if alert.status == "firing" else log.info
             emit("alert", **_fields(alert, "id model segment kind status update message"))
@@ -157,7 +149,7 @@ class Services:
     def resign(self) -> None:
         """This process no longer holds the learner, so another one sends the alerts."""
         self.outbox.restore(None)
-        self.history.set_statuses(())
+        self.learning = False
 
     def reload(self) -> None:
         """Read the configuration again in the background, as SIGHUP does."""

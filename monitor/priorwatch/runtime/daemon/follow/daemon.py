@@ -20,6 +20,9 @@ from priorwatch.runtime.daemon.follow.commands import Answer, Mailbox
 from priorwatch.runtime.daemon.follow.feed import Feed, FeedState
 from priorwatch.runtime.daemon.follow.formats import CsvBatch, JsonBatch
 from priorwatch.runtime.daemon.follow.gaps import GapIncidents
+from priorwatch.runtime.daemon.follow.history_file import HistoryEnd, HistoryFile
+from priorwatch.runtime.daemon.overview import Lookout
+from priorwatch.runtime.daemon.past import Chronicle, reasons_of
 from priorwatch.runtime.daemon.services import Services
 from priorwatch.runtime.outputs import ScoreTable, encode_lines
 from priorwatch.runtime.reading.messages import Annotators, catalog_decoder
@@ -52,6 +55,7 @@ class Checkpoint(msgspec.Struct):
     feeds: dict[str, FeedState]
     answers: dict[str, Answer]
     policies: list[Policy] = []
+    history: HistoryEnd = HistoryEnd()
 
 
 def run_follow(
@@ -83,7 +87,7 @@ def run_follow(
                 )
         services.outbox.restore(stored.outbox)
         log.info("following", file=str(log_file), out=str(out), rows=feeds["events"].state.rows)
-        daemon = _Daemon(services, store, feeds, engine, stored.policies)
+        daemon = _Daemon(services, store, feeds, engine, stored)
         daemon.configure(config, catalog)
         daemon.run(stored.answers)
 
@@ -105,10 +109,12 @@ class _Daemon:
         store: Store,
         feeds: dict[str, Feed],
         engine: Engine,
-        policies: list[Policy],
+        stored: Checkpoint,
     ) -> None:
         self._services, self._store, self._feeds, self._engine = services, store, feeds, engine
-        self._policies = {(each.model, each.segment): each for each in policies}
+        self._policies = {(each.model, each.segment): each for each in stored.policies}
+        self._history = HistoryFile(store.checkpoint.parent, stored.history)
+        self._chronicle, self._lookout = Chronicle(self._history.load()), Lookout()
         self._mailbox = Mailbox(store.folder)
         self._lines: defaultdict[str, bytearray] = defaultdict(bytearray)
         self._updates: list[Update] = []
@@ -126,10 +132,13 @@ class _Daemon:
         if labels := self._feeds.get("labels"):
             labels.configure(label_decoder(config.input), ("id", "label"))
         self._policies = {key: p for key, p in self._policies.items() if catalog.serves(p)}
+        self._chronicle.keep_only(filter(catalog.find, self._chronicle.past.traces))
+        self._engine.learner.on_labels = self._chronicle.count_labels
         self._note(self._engine.learner.go_live())
 
     def run(self, unsent: dict[str, Answer]) -> None:
         services = self._services
+        services.learning = True
         self._mailbox.folder.mkdir(exist_ok=True)
         self._insist(self._store.flush)
         self._insist(lambda: self._mailbox.answer(unsent))
@@ -141,8 +150,10 @@ class _Daemon:
             full = sum(map(len, self._lines.values())) > _PENDING_BYTES + 2 * self._stored
             if self._dirty and (full or self._answers or time.monotonic() >= self._commit_at):
                 self._commit()
-            if not self._dirty:
-                services.observe(self._engine.learner.status)
+            if not self._dirty and services.url is not None and self._lookout.due:
+                unread, gaps = self._feeds["events"].unread, self._gaps.open.values()
+                overview = self._lookout.take(self._engine.learner, unread, gaps)
+                services.history.show(overview, self._chronicle.past)
             services.ready()
             if not busy:
                 services.stopping.wait(_POLL_SECONDS)
@@ -183,6 +194,7 @@ class _Daemon:
             self._lines[CORRECTED] += batch.corrected(output.decided, self)
             self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))
             self._services.scored(output.decided, output.rejects)
+            self._chronicle.reject(reasons_of(output.rejects.values()))
             self._note(output.update)
         if not batch or events.behind < _CAUGHT_UP_BYTES:
             late = late or self._read_labels()
@@ -217,6 +229,7 @@ class _Daemon:
             self._lines[ALERTS] += encode_lines(update.alerts)
             self._policies.update(((each.model, each.segment), each) for each in update.policies)
             self._updates.append(update)
+            self._chronicle.add(update)
             self._dirty = True
 
     def _commit(self) -> None:
@@ -225,8 +238,11 @@ class _Daemon:
         feeds = {role: feed.state for role, feed in self._feeds.items()}
         outbox = self._services.outbox.snapshot(adding=alerts)
         engine, policies = self._engine.snapshot(), list(self._policies.values())
+        if entry := self._chronicle.next_entry():
+            self._insist(lambda: self._history.write(entry))
+        history = self._history.extent
         state = pack(
-            "checkpoint", Checkpoint(engine, outbox, feeds, self._answers, policies=policies)
+            "checkpoint", Checkpoint(engine, outbox, feeds, self._answers, policies, history)
         )
         self._insist(lambda: self._store.commit(state, self._lines))
         self._lines.clear()
@@ -234,6 +250,8 @@ class _Daemon:
             self._services.publish(update)
         self._insist(self._store.flush)
         self._insist(lambda: self._mailbox.answer(self._answers))
+        if entry and entry.number == 0:
+            self._insist(self._history.tidy)
         self._updates, self._answers, self._dirty, self._stored = [], {}, False, len(state)
         now = time.monotonic()
         self._commit_at = now + min(max(_WORK_PER_COMMIT * (now - started), _POLL_SECONDS), 10)

@@ -61,6 +61,7 @@ class Feed:
         olddirs += [(self._folder / os.fsdecode(each)).resolve() for each in state.olddirs]
         self._follower = Follower(path, state.position, self.gaps.append, state.retired, olddirs)
         state.position = self._follower.position
+        self._rows_per_byte = 0.0
 
     def configure(self, decoder: Decoder, needs: Collection[str], span: Span | None = None) -> None:
         """Say how rows are decoded, which settings' columns must exist, and which rows to give."""
@@ -80,6 +81,11 @@ class Feed:
     def behind(self) -> int:
         """About how many bytes are unread."""
         return self._follower.behind
+
+    @property
+    def unread(self) -> int:
+        """About how many rows those are."""
+        return round(self.behind * self._rows_per_byte)
 
     def follows_the_same_file(self) -> bool:
         """Whether the stored state is of a file of this name. Its folder may have moved."""
@@ -111,6 +117,7 @@ class Feed:
         kept = {at.serial for at in (state.position, *state.retired)}
         state.headers = {serial: each for serial, each in state.headers.items() if serial in kept}
         state.rows += len(batch.events)
+        self._rows_per_byte = len(batch.events) / max(len(block.data), 1)
         if self._span:
             inside = self._span.holds(batch.events.ts, len(batch.events))
             return batch if inside.all() else batch.take(np.flatnonzero(inside), self._decoder)

@@ -20,12 +20,12 @@ class GapIncidents:
 
     def __init__(self, incidents: Iterable[Record]) -> None:
         ours = (each for each in incidents if each["details"].get("cause") == LOST_ROWS)
-        self._open = {each["details"]["source"]: msgspec.convert(each, Alert) for each in ours}
+        self.open = {each["details"]["source"]: msgspec.convert(each, Alert) for each in ours}
 
     def fire(self, source: str, file: str, row: int, why: str, now: datetime) -> Alert:
         """Open or update the incident, for a gap after so many rows."""
-        last = self._open.get(source)
-        self._open[source] = alert = Alert(
+        last = self.open.get(source)
+        self.open[source] = alert = Alert(
             id=last.id if last else f"data_quality-{uuid.uuid4().hex[:12]}",
             model=NO_MODEL,
             kind="data_quality",
@@ -42,7 +42,7 @@ class GapIncidents:
 
     def resolve(self, now: datetime) -> list[Alert]:
         """End those that have been quiet for long enough."""
-        over = [key for key, last in self._open.items() if now - (last.ts or now) >= QUIET]
+        over = [key for key, last in self.open.items() if now - (last.ts or now) >= QUIET]
         ending = {"status": "resolved", "ts": now, "message": "no rows lost for an hour"}
-        lasts = map(self._open.pop, over)
+        lasts = map(self.open.pop, over)
         return [msgspec.structs.replace(last, update=last.update + 1, **ending) for last in lasts]

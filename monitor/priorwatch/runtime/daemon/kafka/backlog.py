@@ -104,6 +104,12 @@ class Backlog:
         return sum(len(lane) + (lane.lag or 0) for lane in self._lanes.values())
 
     @property
+    def unscored(self) -> dict[int, int]:
+        """About how many events each partition has left."""
+        left = {number: len(lane) + (lane.lag or 0) for number, lane in self._lanes.items()}
+        return {number: round(count * self._events_per_message) for number, count in left.items()}
+
+    @property
     def empty(self) -> bool:
         return not any(self._lanes.values())
 

@@ -18,6 +18,7 @@ from priorwatch.runtime.daemon.kafka.control import Bulletin
 from priorwatch.runtime.daemon.kafka.labels import run_forwarder
 from priorwatch.runtime.daemon.kafka.learner import HEARTBEAT_SECONDS, run_learner
 from priorwatch.runtime.daemon.kafka.scorer import run_scorer
+from priorwatch.runtime.daemon.kafka.sharing import run_mirror
 from priorwatch.runtime.daemon.kafka.topics import Names, prepare, reach
 from priorwatch.runtime.daemon.kafka.worker import Settings, Worker, fingerprint
 from priorwatch.runtime.daemon.services import Services
@@ -68,6 +69,8 @@ def run_kafka(config: Config, catalog: Catalog, services: Services, refit: bool 
     }
     if topic := config.labels.topic:
         roles["labels"] = lambda: run_forwarder(worker, bulletin, topic)
+    if services.url is not None:
+        roles["mirror"] = lambda: run_mirror(worker)
     # A batch is many short-lived objects in no cycles; looking for cycles among them is waste.
     gc.freeze()
     gc.set_threshold(100_000)

@@ -64,7 +64,8 @@ class _Term:
                 read_to_end(reader, worker.running), has_run
             )
         self._learner = Learner.restore(catalog, snapshots, refit=refit)
-        self._next = self._stored.next
+        self._learner.on_labels = self._ledger.shared.chronicle.count_labels
+        self._next, self._first_row = self._stored.next, self._learner.rows
         patience = worker.settings.idle_timeout.total_seconds()
         self._sequencer = Sequencer(worker.layout.partitions[names.events], patience, self._usable)
         self._matcher = Matcher(catalog, self._stored.joined) if config.labels.topic else None
@@ -115,11 +116,12 @@ class _Term:
         if idle and now - self._ticked_at >= 1:
             self._ticked_at = now
             ledger.note(self._learner.tick(time.time_ns() // 1000), learnt=False)
+        learnt, offsets = self._learner.rows - self._first_row, self._next - self._stored.next
+        ledger.shared.measure(learnt, offsets, lag or 0)
         if ledger.due(now):
             self._save()
         if not ledger.urgent:
             self._announce(now)
-            services.observe(self._learner.status)
         services.lag("summaries", lag or 0)
 
     def _take(self, offset: int, value: bytes, now: float) -> None:
@@ -133,6 +135,8 @@ class _Term:
             log.warning("skipped a foreign message", topic=self._consumer.topic, offset=offset)
             return
         if isinstance(record, wire.Report):
+            if new:
+                self._ledger.shared.note(record)
             wanted = record.summaries if new or offset in self._stored.held else []
             report = wire.Report(record.marks, record.top, wanted)
             self._sequencer.add(offset, report, now, self._stored.held.get(offset, NO_TIME))

@@ -10,6 +10,7 @@ from priorwatch.engine.policy.portable import encode_portable
 from priorwatch.engine.records import Policy, Update
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.kafka import wire
+from priorwatch.runtime.daemon.kafka.sharing import SharedParts
 from priorwatch.runtime.daemon.kafka.state import StateStore
 from priorwatch.runtime.daemon.kafka.worker import Worker
 from priorwatch_connectors.kafka import Consumer, Messages, Producer
@@ -57,7 +58,7 @@ class Ledger:
     def load(
         self, stored: Iterable[Messages], has_run: bool
     ) -> tuple[dict[str, bytes], SavedOffset]:
-        """Restore the hooks' outbox, and return the models' snapshots and their position."""
+        """Restore the outbox and the past, and return the models' snapshots and their position."""
         for messages in stored:
             for key, value in zip(messages.keys, messages.values, strict=True):
                 self._store.note(key, value)
@@ -68,6 +69,8 @@ class Ledger:
                 "to start afresh, choose another kafka.prefix and kafka.group"
             )
         self._worker.services.outbox.restore(parts.get("outbox"))
+        self._worker.services.learning = True
+        self.shared = SharedParts(parts, self._catalog)
         if not parts:
             return {}, SavedOffset()
         self._records = msgspec.msgpack.decode(parts["unsent"], type=list[_Record])
@@ -90,7 +93,8 @@ class Ledger:
         for alert in update.alerts:
             self._records.append(_Record(names.alerts, alert.id.encode(), encode(alert)))
         self.restate(update.policies)
-        if update.policies or update.alerts or update.timelines:
+        self.shared.chronicle.add(update)
+        if update.policies or update.alerts:
             self._updates.append(update)
 
     def reply(self, reply: wire.Reply) -> None:
@@ -108,11 +112,12 @@ class Ledger:
         waited = now - self._saved_at
         if self.urgent or self._worker.services.outbox.changed:
             return waited >= self._saved_bytes / _URGENT_RATE
-        return self.dirty and waited >= max(SAVE_SECONDS, self._saved_bytes / _ROUTINE_RATE)
+        wanted = self.shared.due or (self.dirty and waited >= SAVE_SECONDS)
+        return wanted and waited >= self._saved_bytes / _ROUTINE_RATE
 
     def save(self, learner: Learner, position: SavedOffset) -> None:
         worker, producer = self._worker, self._producer
-        if not (self.dirty or self.urgent or worker.services.outbox.changed):
+        if not (self.dirty or self.urgent or self.shared.due or worker.services.outbox.changed):
             return
         snapshots = learner.snapshot(changed_only=not self._whole)
         alerts = [alert for update in self._updates for alert in update.alerts]
@@ -126,6 +131,7 @@ class Ledger:
         }
         if not worker.exactly_once and (last := self._consumer.committed(0)) is not None:
             producer.commit(self._consumer, {0: last})  # Fails if another has been elected.
+        parts |= self.shared.parts(learner, self._store)
         self._saved_bytes = self._store.save(producer, parts, whole=self._whole)
         if unsent:
             producer.flush()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 import structlog
+from msgspec.structs import replace
 
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.summary import Summary
@@ -18,6 +19,7 @@ from priorwatch.runtime.daemon.kafka.clocks import Clocks, Survey
 from priorwatch.runtime.daemon.kafka.control import Bulletin
 from priorwatch.runtime.daemon.kafka.labels import scores_to_remember
 from priorwatch.runtime.daemon.kafka.worker import Worker
+from priorwatch.runtime.daemon.past import reasons_of
 from priorwatch_connectors.kafka import Consumer, Interrupted, Producer
 from priorwatch_connectors.kafka.interface import RESET_ADVICE
 
@@ -187,7 +189,9 @@ class _Scorer:
         if not worker.exactly_once:
             self._producer.flush()  # Or the learner could count events that never came out.
         summaries = [summary for each in self._scored for summary in each.summaries]
-        reports = _reports(summaries, marks, worker.layout.max_bytes)
+        rejects = reasons_of(why for each in self._scored for why in each.rejects.values())
+        last = wire.Report(marks, 0, [], rejects, self._intake.unscored)
+        reports = _reports(summaries, last, worker.layout.max_bytes)
         self._producer.send(worker.names.summaries, 0, list(map(wire.encode, reports)))
         self._producer.commit(self._consumer, self._offsets)
         if self._open_since is not None:
@@ -204,15 +208,13 @@ class _Scorer:
         self._commit_at = now + self._interval
 
 
-def _reports(
-    summaries: list[Summary], marks: list[wire.Mark], max_bytes: int
-) -> Iterator[wire.Report]:
-    """Pack summaries into as few messages as hold them. The marks follow the last rows."""
+def _reports(summaries: list[Summary], last: wire.Report, max_bytes: int) -> Iterator[wire.Report]:
+    """Pack summaries into as few messages as hold them. The rest of ``last`` ends them."""
     by_model = defaultdict(list)
     for summary in summaries:
         by_model[summary.model].append(summary)
-    top = max((mark.time for mark in marks if mark.time is not None), default=NO_TIME)
-    room = max_bytes - len(wire.encode(wire.Report(marks, 0, []))) - 100
+    top = max((mark.time for mark in last.marks if mark.time is not None), default=NO_TIME)
+    room = max_bytes - len(wire.encode(last)) - 100
     packed: list[bytes] = []
     size = 0
     for parts in by_model.values():
@@ -222,4 +224,4 @@ def _reports(
             packed, size = [], 0
         packed.append(data)
         size += len(data) + 5
-    yield wire.Report(marks, top, packed)
+    yield replace(last, top=top, summaries=packed)

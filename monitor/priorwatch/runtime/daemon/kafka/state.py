@@ -29,7 +29,8 @@ class _Manifest(_Version):
 
 
 class StateStore:
-    """Feed it the whole topic with ``note``, then ``load``; from then on, ``save``.
+    """Feed it the whole topic with ``note``, then ``load``; from then on, ``save``. Or, to look on
+    while another saves, keep feeding it and ask for ``changes``.
 
     The first save must be whole, so that the parts are all of one version.
     """
@@ -40,6 +41,7 @@ class StateStore:
         self._read: dict[bytes, bytes] = {}
         self._parts: dict[str, list[bytes]] = {}
         self._stored: set[bytes] = set()
+        self._seen: bytes | None = None
 
     def note(self, key: bytes | None, value: bytes | None) -> None:
         """Take in the topic's next message."""
@@ -55,14 +57,9 @@ class StateStore:
         if MANIFEST not in read:
             return {}
         try:
-            manifest = zlib.decompress(read[MANIFEST])
-            refuse_newer(_KIND, version := msgspec.msgpack.decode(manifest, type=_Version).format)
-            self._parts = msgspec.msgpack.decode(manifest, type=_Manifest).parts
-            parts = {
-                name: zlib.decompress(b"".join(read[key] for key in keys))
-                for name, keys in self._parts.items()
-            }
-            return dict(migrate(_KIND, version, parts))
+            manifest = _manifest(read[MANIFEST])
+            self._parts = manifest.parts
+            return dict(migrate(_KIND, manifest.format, _joined(read, self._parts)))
         except InputError as error:
             raise InputError(f"topic {self._topic}: {error}") from None
         except (KeyError, zlib.error, ValueError):
@@ -70,6 +67,26 @@ class StateStore:
                 f"the state in topic {self._topic} is damaged; "
                 "to start afresh, choose another kafka.prefix"
             ) from None
+
+    def changes(self, prefixes: tuple[str, ...]) -> dict[str, bytes]:
+        """The parts with such names that were saved since the last call, as they are stored.
+
+        There are none while the state cannot be read: to say why is the learner's job.
+        """
+        last, self._seen = self._seen, self._read.get(MANIFEST)
+        if self._seen is None or self._seen == last:
+            return {}
+        try:
+            named = _manifest(self._seen).parts
+            new = (n for n in named if n.startswith(prefixes) and named[n] != self._parts.get(n))
+            parts, self._parts = _joined(self._read, {name: named[name] for name in new}), named
+        except (InputError, KeyError, zlib.error, ValueError):
+            return {}
+        return parts
+
+    def drop(self, prefix: str) -> None:
+        """Leave the parts with such names out of the next save."""
+        self._parts = {n: keys for n, keys in self._parts.items() if not n.startswith(prefix)}
 
     def save(self, producer: Producer, parts: Mapping[str, bytes], *, whole: bool) -> int:
         """Send ``parts`` and return their size. With ``whole``, they are all that remains."""
@@ -91,3 +108,15 @@ class StateStore:
         self._stored = kept
         producer.send(self._topic, 0, list(messages.values()), list(messages))
         return sum(len(value) for value in messages.values() if value)
+
+
+def _manifest(stored: bytes) -> _Manifest:
+    data = zlib.decompress(stored)
+    refuse_newer(_KIND, msgspec.msgpack.decode(data, type=_Version).format)
+    return msgspec.msgpack.decode(data, type=_Manifest)
+
+
+def _joined(read: Mapping[bytes, bytes], parts: Mapping[str, list[bytes]]) -> dict[str, bytes]:
+    return {
+        name: zlib.decompress(b"".join(read[key] for key in keys)) for name, keys in parts.items()
+    }

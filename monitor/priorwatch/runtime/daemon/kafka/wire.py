@@ -34,6 +34,10 @@ class Report(Struct, frozen=True, tag=True, rename={"marks": "partitions"}):
     top: int
     """The latest time in the commit's marks. A row beyond it is a stray, and is not waited for."""
     summaries: list[bytes]
+    rejects: dict[str, int] = {}
+    """Rows rejected, by reason."""
+    unscored: dict[int, int] = {}
+    """By input partition, about how many events are left."""
 
 
 class Scores(Struct, frozen=True, tag=True):
