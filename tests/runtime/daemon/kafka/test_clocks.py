@@ -32,7 +32,8 @@ def test_a_skew_opens_no_shift_and_resolves_none(deploy, topic, client):
 
     def skews():
         alerts = [each for each in app.records("alerts") if each["kind"] == "data_quality"]
-        return alerts[-1]["details"].get("seconds_ahead", {}) if alerts else {}
+        firing = alerts and alerts[-1]["status"] == "firing"
+        return alerts[-1]["details"]["seconds_ahead"] if firing else {}
 
     def apart():
         return round(skews().get("1", 0) - skews().get("0", 0), -1)
