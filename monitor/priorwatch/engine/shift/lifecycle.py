@@ -26,9 +26,11 @@ class Signal(IntEnum):
     """Evidence that is draining, or so sudden that it may yet prove to be a fault."""
     SHIFT = 2
     """The level is beyond the normal, and a new mixture of classes explains it."""
-    DRIFT = 3
-    """The level or the shape is, and none does."""
-    FAULT = 4
+    DOUBT = 3
+    """The level is, and none seems to. Chance can make it seem so for a while."""
+    DRIFT = 4
+    """The shape is beyond the normal."""
+    FAULT = 5
     """The scores are nothing like the reference's."""
 
 
@@ -38,16 +40,19 @@ _LEAST_PATIENCE, _MOST_PATIENCE = 640.0, 2000.0
 
 TRANSITIONS: dict[tuple[Phase, Signal], tuple[Phase, int]] = {
     (Phase.NORMAL, Signal.SHIFT): (Phase.SHIFTED, 0),
+    (Phase.NORMAL, Signal.DOUBT): (Phase.DRIFTED, 0),
     (Phase.NORMAL, Signal.DRIFT): (Phase.DRIFTED, 0),
     (Phase.NORMAL, Signal.FAULT): (Phase.BROKEN, 0),
     (Phase.SHIFTED, Signal.CALM): (Phase.NORMAL, _AS_LONG),
-    (Phase.SHIFTED, Signal.DRIFT): (Phase.DRIFTED, 128),
+    (Phase.SHIFTED, Signal.DOUBT): (Phase.DRIFTED, 3000),
+    (Phase.SHIFTED, Signal.DRIFT): (Phase.DRIFTED, 0),
     (Phase.SHIFTED, Signal.FAULT): (Phase.BROKEN, 0),
     (Phase.DRIFTED, Signal.CALM): (Phase.NORMAL, _AS_LONG),
     (Phase.DRIFTED, Signal.SHIFT): (Phase.SHIFTED, 2000),
     (Phase.DRIFTED, Signal.FAULT): (Phase.BROKEN, 0),
     (Phase.BROKEN, Signal.CALM): (Phase.NORMAL, _AS_LONG),
     (Phase.BROKEN, Signal.SHIFT): (Phase.SHIFTED, 1000),
+    (Phase.BROKEN, Signal.DOUBT): (Phase.DRIFTED, 1000),
     (Phase.BROKEN, Signal.DRIFT): (Phase.DRIFTED, 1000),
 }
 """The next phase, and for how many rows the signal must have lasted. Other pairs change nothing."""

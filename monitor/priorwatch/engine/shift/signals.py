@@ -30,7 +30,8 @@ def signals(
     verdicts = {
         Signal.FAULT: gross | readings.stuck,
         Signal.SHIFT: shifted & (levels.growth < _SUDDEN),
-        Signal.DRIFT: ~shifted & (moved | (shape == BEYOND)),
+        Signal.DRIFT: ~shifted & (shape == BEYOND),
+        Signal.DOUBT: ~shifted & moved,
         Signal.UNSURE: moved | draining,
     }
     signal = np.full(len(moved), Signal.CALM, np.int64)

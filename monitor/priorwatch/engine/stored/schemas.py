@@ -77,7 +77,7 @@ RECORDS = {
     "Detector": """evidence:float[S,w,16] onset_row:float[S,w,16] onset_clock:float[S,w,16]
         joint:float[S] joint_onset_row:float[S] joint_onset_clock:float[S] joint_peak:float[S]
         joint_prior:share[S,K] last_row:float[S] last_clock:float[S] last_whole:float[S]""",
-    "Lifecycle": """phase:int[S]{0:4} signal:int[S]{0:5} lasted:float[S] patience:float[S]
+    "Lifecycle": """phase:int[S]{0:4} signal:int[S]{0:6} lasted:float[S] patience:float[S]
         news:int[S] since_news:float[S] since_break:float[S] pending:bool[S]""",
     "Traffic": "mixed:share[K] last_row:float[S] aim:share[K] variance:float[K]",
     # Its labels.
