@@ -67,7 +67,7 @@ def _refuse_cut_off(raw: Floats, labels: Ints) -> None:
 
     A model's own scores thin out toward their low end, or else tie there.
     """
-    if raw.shape[1] > 2 or len(raw) < 100 or labels.mean() < 0.1 or raw[:, 1].min() < 0.01:
+    if raw.shape[1] > 2 or len(raw) < 100 or labels.mean() < 0.1 or raw[:, 1].min() < 0.03:
         return
     ranked = logit(np.sort(raw[:, 1]))
     lowest, low, quarter = np.quantile(ranked, [0.002, 0.05, 0.3])
