@@ -65,5 +65,5 @@ def _edges(values: Floats, weights: Floats, bands: int) -> Floats:
     below = np.minimum(below, len(distinct) - 2)
     edges: Floats = (distinct[below] + distinct[below + 1]) / 2
     if (spare := np.flatnonzero(np.diff(edges) == 0)).size:
-        edges = np.append(0.9 * distinct[0], np.delete(edges, spare[0]))
+        edges = np.append(0.99 * distinct[0], np.delete(edges, spare[0]))
     return edges

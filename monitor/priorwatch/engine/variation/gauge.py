@@ -24,7 +24,7 @@ _CARRY = (0.0, 0.0, 0.7, 0.7)
 """The least that a scale is taken to keep of the wander of the one before. What comes and goes
 within some hundreds of rows is soon averaged out, but a slow swing may be off centre for good."""
 _FLOODS = 64.0
-"""The design effect of a stream that comes in long runs of like rows, where ties are no fault."""
+"""The design effect of a stream that comes in long runs, where a common score may fill them."""
 
 
 class GaugeState(Struct):
@@ -87,8 +87,9 @@ class Gauge:
         _, cells, classes = parts.cells.shape
         moments = Moments.of(blocks, cells).without(envelope.rhythm, blocks.clock)
         live, segment = state.variogram.follow(moments, self._usual, classes), blocks.segment
-        effect = np.maximum(live.design_effect, envelope.design_effect[segment])
         distance, unordered = envelope.limit[segment], ~envelope.ordered[segment]
+        most = np.where(unordered, np.inf, MOST_CLUSTERING)[:, None]
+        effect = np.maximum(np.minimum(live.design_effect, most), envelope.design_effect[segment])
         if len(own := np.flatnonzero(live.wander.any(axis=(1, 2)) & unordered)):
             distance[own] = self._learnt_limits(live.wander[own], segment[own])
         limits = Limits(effect, distance, checked, self._least, self._misfit, self._change)
@@ -102,7 +103,7 @@ class Gauge:
         misfit = np.maximum((seen.misfit - usual).max(axis=1), 0)
         ties = state.ties.follow(blocks)
         stuck = ties > np.maximum(self._most_ties, above(state.ties.accepted))[segment]
-        stuck &= effect[:, LEVEL] < _FLOODS
+        stuck &= (effect[:, LEVEL] < _FLOODS) | (self._most_ties[segment] < 0.5)
         return Readings(
             moments.rows, limits, seen, level, misfit, ties, stuck, distance.sum(axis=(1, 2)) > 0
         )

@@ -8,7 +8,7 @@ from priorwatch.engine.variation.envelope import USUAL_RESPONSE, Components, Env
 from priorwatch.engine.variation.mixture_fit import ALERT, chi_square_limits
 from priorwatch.engine.variation.moments import Moments
 from priorwatch.engine.variation.rhythm import learn_rhythm, ratios_at
-from priorwatch.engine.variation.scales import HALF_LIVES, LEVEL, SCALES, SHAPE
+from priorwatch.engine.variation.scales import FULL_ROWS, HALF_LIVES, LEVEL, SCALES, SHAPE
 from priorwatch.engine.variation.ties import Ties
 from priorwatch.engine.variation.variogram import Variogram
 from priorwatch.engine.variation.windows import BEYOND, Excursions, Limits, Normal, Windows
@@ -24,6 +24,8 @@ _CHANCE = 1e-6
 _RESPONSE_SPREAD = 0.4
 """How far a model's ``response`` typically is from the usual one."""
 _LEAST_RESPONSE = -0.5
+_SURE = 4.0
+"""Standard errors by which a window's mean distance shows that rows are not independent."""
 _STRETCHES = 16
 
 
@@ -51,13 +53,18 @@ def learn_envelope(blocks: Blocks, parts: Components, labels: Ints | None) -> En
     ordered = (effect >= _LEAST_CLUSTERING).any(axis=1) | variogram.wander.any(axis=(1, 2))
     ordered |= (peak > chance * white)[..., LEVEL].any(axis=1)
     ordered[blocks.segment[seen.standing[:, SHAPE] == BEYOND]] = True
+    mean = total / np.maximum(size, 1)[:, None, None]
+    looks = size[:, None, None] / FULL_ROWS[:, None] * np.array([freedom, 4])
+    ordered |= ((looks >= 2) & (mean > white * (1 + _SURE * np.sqrt(2 / (looks + 1))))).any(
+        axis=(1, 2)
+    )
     ordered[0] |= len(envelope.rhythm) > 0
     if not ordered.any():
         return envelope
 
     shown = np.searchsorted(HALF_LIVES, size / _HALF_LIVES_SEEN, "right") - 1
     scale = np.minimum(np.arange(SCALES), np.maximum(shown, 0)[:, None])[..., None]
-    wander = np.maximum(total / np.maximum(size, 1)[:, None, None] - white * effect[:, None], 0)
+    wander = np.maximum(mean - white * effect[:, None], 0)
     limit, wander = (
         np.take_along_axis(table, scale, axis=1) * ordered[:, None, None]
         for table in (_MARGIN**2 * peak, wander)

@@ -15,8 +15,8 @@ from priorwatch.stats.sample import Sample
 
 _LAG = 64
 _KEEP, _KEEP_LATEST = 0.5 ** (1 / 256), 0.5 ** (1 / 32)
-_LEAST, _CONSTANT = 0.06, 0.8
-"""One value that fills a quarter of the rows, and nine in ten."""
+_LEAST, _CONSTANT, _ALL = 0.06, 0.8, 0.98
+"""One value that fills a quarter of the rows, nine in ten, and nearly all."""
 
 
 def tie_limit(sample: Sample, seen: Floats) -> Floats:
@@ -39,7 +39,7 @@ def tie_limit(sample: Sample, seen: Floats) -> Floats:
 
 def above(usual: Floats) -> Floats:
     """The share of ties that is far beyond a usual one."""
-    limit: Floats = np.minimum(4 * usual + _LEAST, (9.1 + usual) / 10)
+    limit: Floats = np.minimum(4 * usual + _LEAST, np.maximum((1.002 + usual) / 2, _ALL))
     return limit
 
 

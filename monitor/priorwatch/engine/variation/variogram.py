@@ -166,7 +166,7 @@ def _update_wander(state: Variogram, s: int) -> None:
             if pairs > 2 and (wanders or clustered):
                 seen = state.between[s, h, of] / (2 * pairs)
             if pairs < 2 * _RANK:
-                state.wander[s, h, of], seen = seen, 0.0
+                state.wander[s, h, of] = seen
             elif wanders:
                 total = _winsorised_total(state.excess[s, h, of])
                 state.wander[s, h, of] = max(total, 0.0) / (2 * min(pairs, _KEPT))
