@@ -27,6 +27,19 @@ public class ApplyPolicy {
         return new Outcome(calibrated, corrected, rule.get("actions").get(action));
     }
 
+    /** The chance that an event is marked for labelling, if the rule has an audit. */
+    static double auditProbability(JsonNode audit, double[] calibrated) {
+        double variance = calibrated.length == 2
+                ? Math.min(calibrated[audit.get("rare").asInt()], audit.get("cap").asDouble())
+                : Math.max(1 - Arrays.stream(calibrated).map(p -> p * p).sum(), 0);
+        return Math.min(audit.get("floor").asDouble() + audit.get("slope").asDouble() * Math.sqrt(variance), 1);
+    }
+
+    /** Takes the 64-bit XXH3 hash of the id's UTF-8 text, from a library of your choice. */
+    static boolean audited(long idHash, double probability) {
+        return (idHash >>> 32) / 0x1p32 < probability;
+    }
+
     static double[] probabilities(double[] scores, int classes, JsonNode rule) {
         String scale = rule.get("scale").asText();
         boolean logits = scale.equals("logit");
@@ -126,6 +139,12 @@ public class ApplyPolicy {
         JsonNode scores = event.get("scores");
         try {
             Outcome got = apply(policy, each(scores.size(), k -> scores.get(k).asDouble()), event.path("fields"));
+            if (event.has("audit")) {
+                double chance = auditProbability(policy.get("rule").get("audit"), got.calibrated);
+                long hash = Long.parseUnsignedLong(event.get("id_hash").asText(), 16);
+                if (Math.abs(chance - event.get("audit_probability").asDouble()) > 1e-7) return false;
+                if (audited(hash, chance) != event.get("audit").asBoolean()) return false;
+            }
             return got.decision.equals(event.get("decision"))
                     && close(got.calibrated, event.get("calibrated"))
                     && close(got.corrected, event.get("corrected"));

@@ -105,6 +105,15 @@ def test_so_do_events_as_dicts_that_the_caller_reuses(time):
     assert_alike(singles, twin.update(columns), monitor, twin)
 
 
+def test_under_an_audit_every_single_row_has_its_mark():
+    monitor, twin = (Monitor(REFERENCE, audit_rate=0.2) for _ in range(2))
+    scores, columns = STREAM["score"][:70], {"id": STREAM["id"][:70]}
+
+    marks = [each.audit[0] for each in one_by_one(monitor, scores, columns)]
+
+    assert any(marks) and marks == twin.update(scores, **columns).audit.tolist()
+
+
 def test_whatever_is_asked_between_rows_sees_them_all():
     monitor, twin = (Monitor(REFERENCE, late_labels=True) for _ in range(2))
     columns = {"id": STREAM["id"]}

@@ -9,15 +9,18 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from priorwatch import Monitor
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.portable import portable
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
+from priorwatch.engine.reference.audit import AuditDesign
 from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.engine.rows.margins import Standard
 from priorwatch.engine.scorer import PolicyBook, score
+from priorwatch.settings.monitor import LabelSettings
 from priorwatch.stats.calibration import Calibration, Link
 from tests.support.library import THREE, log
 
@@ -42,10 +45,11 @@ def vector(name, catalog, policy, scores, amounts):
     given = {"score": scores[:, 0]} if len(classes) == 2 else {"class_scores": scores}
     fields = {field: np.array(amounts, float) for field in catalog.fields}
     segment = Coded.of([policy.segment] * len(scores))
+    ids = [f"event-{row}" for row in range(len(scores))] if catalog.audits else None
     events = Events(
-        **given, class_names=classes * (len(classes) > 2), segment=segment, fields=fields
+        **given, class_names=classes * (len(classes) > 2), segment=segment, fields=fields, ids=ids
     )
-    [part], rejects, _ = score(events, catalog, book)
+    [part], rejects, *_ = score(events, catalog, book)
     found = [{"scores": row} for row in scores.tolist()]
     for event, amount in zip(found, amounts if fields else (), strict=False):
         event["fields"] = {} if amount is None else dict.fromkeys(fields, amount)
@@ -55,6 +59,13 @@ def vector(name, catalog, policy, scores, amounts):
         for stage in ("calibrated", "corrected"):
             found[row][stage] = getattr(part, stage)[place].round(12).tolist()
         found[row]["decision"] = part.actions[part.decision[place]]
+        if ids:
+            found[row] |= {
+                "id": ids[row],
+                "id_hash": xxh3_64_hexdigest(ids[row].encode()),
+                "audit_probability": round(float(part.audit_probability[place]), 12),
+                "audit": bool(part.audit[place]),
+            }
     return {"name": name, "policy": record, "events": found}
 
 
@@ -109,7 +120,14 @@ def published():
             amounts = [*np.resize([0.5, 3, 40], len(scores) - 1).tolist(), None]
             scores = scores if costs.fields else scores[:-1]
             name = f"{size} classes, {scale}, {method}, {kind}"
-            vectors.append(vector(name, Catalog([model]), policy, scores, amounts[: len(scores)]))
+            catalog = Catalog(
+                [model], labels=LabelSettings(**{"audit_rate": 0.1} if turn % 3 == 0 else {})
+            )
+            if catalog.audits:
+                catalog.audits["example"] = AuditDesign(
+                    floor=0.05, slope=1.5, rare=size - 1, cap=0.15
+                )
+            vectors.append(vector(name, catalog, policy, scores, amounts[: len(scores)]))
     return vectors
 
 

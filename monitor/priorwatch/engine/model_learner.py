@@ -17,6 +17,7 @@ from priorwatch.engine.labels.stage import LabelStage, LabelState
 from priorwatch.engine.policy.actuator import Actuator, PolicyLedger
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.limits import capacity_window
+from priorwatch.engine.policy.portable import rule_digest
 from priorwatch.engine.policy.rules import Rule, RuleTable
 from priorwatch.engine.policy.schedule import Schedule
 from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
@@ -67,7 +68,7 @@ class ModelLearner:
             baseline, metrics, catalog.monitor.min_change, self.incidents, state.episodes
         )
         state.ledger = state.ledger or PolicyLedger()
-        self._actuator = Actuator(model, state.ledger, self.now)
+        self._actuator = Actuator(model, state.ledger, self.now, rule_digest(model, catalog))
         self._unsent = self._actuator.drain()
         self._policies = list(self._unsent) or self._actuator.in_force()
         self._table: RuleTable | None = None

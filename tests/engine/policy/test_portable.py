@@ -34,10 +34,10 @@ def learnt():
     """Vectors for policies that were learnt from a stream, with real fits."""
     review = {"allow": {"0": 0, "1": 20}, "review": {"0": 1, "1": 1}, "block": {"0": 8, "1": 0}}
     for prior, live, settings in (
-        (0.1, 0.3, {"cost_fn": 9, "limits": {"review_capacity": 0.2}}),
+        (0.1, 0.3, {"cost_fn": 9, "audit_rate": 0.2, "limits": {"review_capacity": 0.2}}),
         (0.1, 0.3, {"cost_fp": 20, "cost_fn": "amount", "limits": {"review_capacity": 0.2}}),
         (0.1, 0.3, {"costs": {"matrix": review}, "label_delay": 100}),
-        (THREE, THREE[::-1], {}),
+        (THREE, THREE[::-1], {"audit_rate": 0.2}),
     ):
         columns = log(prior, (prior, 4000), (live, 4000), names=NAMES if prior == THREE else None)
         monitor = Monitor(cut(columns, 0, 4000), input={"segment": "country"}, **settings)
@@ -66,7 +66,7 @@ def test_the_java_example_agrees_with_the_scorer(java, tmp_path):
     assert run.returncode == 1
 
 
-def test_new_costs_are_published_even_if_no_threshold_shows_them():
+def test_new_costs_and_audits_are_published_even_if_no_threshold_shows_them():
     first, same, dearer = (
         catalog_of(Monitor(REFERENCE, cost_fp=cost, cost_fn="amount")) for cost in (5, 5, 6)
     )
@@ -76,6 +76,9 @@ def test_new_costs_are_published_even_if_no_threshold_shows_them():
     assert Engine.restore(same, engine.snapshot()).finish().policies == []
     [policy] = Engine.restore(dearer, engine.snapshot()).finish().policies
     assert portable(policy, dearer)["rule"]["costs"]["constant"][1][0] == 6
+    audited = catalog_of(Monitor(REFERENCE, cost_fp=5, cost_fn="amount", audit_rate=0.02))
+    [policy] = Engine.restore(audited, engine.snapshot()).finish().policies
+    assert portable(policy, audited)["rule"]["audit"]["floor"] > 0
 
 
 def test_a_rule_is_left_out_if_it_is_too_large_or_for_another_baseline():

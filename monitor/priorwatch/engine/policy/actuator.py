@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from priorwatch.arrays import Floats
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.policy.limits import needed_caution, within_bounds, within_step
-from priorwatch.engine.policy.portable import rule_digest
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
 from priorwatch.engine.policy.schedule import REVIEW_ROWS
 from priorwatch.engine.records import Command, Policy
@@ -42,7 +41,7 @@ class PolicyLedger(Struct):
 class Actuator:
     """Turns what the learner aims for into numbered policies."""
 
-    def __init__(self, model: Model, ledger: PolicyLedger, now: Point) -> None:
+    def __init__(self, model: Model, ledger: PolicyLedger, now: Point, rule_digest: str) -> None:
         self._model, self._ledger = model, ledger
         self._drafts: list[Draft] = []
         limits = model.limits
@@ -51,7 +50,7 @@ class Actuator:
         )
         segments = range(len(model.baseline.segment_index))
         terms = repr(([model.costs_of(segment).threshold for segment in segments], limits.shadow))
-        terms += f" {rule_digest(model)}"
+        terms += f" {rule_digest}"
         # The terms that 0.1.0 stored end before the digest.
         changed = not (ledger.terms and terms.startswith(ledger.terms))
         if not ledger.current:

@@ -19,7 +19,8 @@ RULE_FORMAT = 1
 def portable(policy: Policy, catalog: Catalog | None) -> dict[str, Any]:
     """A policy's record with its ``rule``, which is null if the catalog has another baseline."""
     model = catalog.find(policy.model) if catalog and catalog.serves(policy) else None
-    return policy.to_dict() | {"rule": model and _rule(model, policy.segment)}
+    rule = model and catalog and _rule(model, policy.segment) | {"audit": _audit(model, catalog)}
+    return policy.to_dict() | {"rule": rule}
 
 
 def encode_portable(policy: Policy, catalog: Catalog, max_bytes: int) -> bytes:
@@ -29,11 +30,12 @@ def encode_portable(policy: Policy, catalog: Catalog, max_bytes: int) -> bytes:
     return whole if fits else msgspec.json.encode(portable(policy, None))
 
 
-def rule_digest(model: Model) -> str:
+def rule_digest(model: Model, catalog: Catalog) -> str:
     """Changes when the configuration changes a rule, so that the policy is published again."""
     costs = map(model.costs_of, model.baseline.segment_index.values())
     terms = [(each.actions, _costs(each)) for each in dict.fromkeys(costs)]
-    return sha256(msgspec.json.encode([sorted(model.segment_costs), terms])).hexdigest()[:16]
+    settings = [sorted(model.segment_costs), terms, catalog.labels.audit_rate]
+    return sha256(msgspec.json.encode(settings)).hexdigest()[:16]
 
 
 def _rule(model: Model, segment_name: str | None) -> dict[str, Any]:
@@ -57,6 +59,11 @@ def _rule(model: Model, segment_name: str | None) -> dict[str, Any]:
         "actions": list(baseline.classes.values if costs.predicts_classes else costs.actions),
         "costs": _costs(costs),
     }
+
+
+def _audit(model: Model, catalog: Catalog) -> dict[str, Any] | None:
+    design = catalog.audits.get(model.baseline.fingerprint)
+    return design._asdict() if design else None
 
 
 def _costs(costs: CostMatrix) -> dict[str, Any] | None:
