@@ -25,6 +25,7 @@ from priorwatch.engine.variation.gauge import Gauge, GaugeState, Readings
 from priorwatch.engine.variation.rounding import FEWEST_DECIMALS, NOT_ROUNDED, Rounding
 from priorwatch.engine.variation.scales import FULL_ROWS, LEVEL, RECENT
 from priorwatch.engine.variation.ties import tie_limit
+from priorwatch.engine.variation.windows import WITHIN
 from priorwatch.stats.correction import logit, two_columns
 
 _REJECTS = 100.0
@@ -116,6 +117,9 @@ class Evidence:
         np.minimum(effect, MOST_CLUSTERING, out=effect, where=ordered)
         levels = stages.detector.test(blocks, effect, track.estimate, reference, self._guard)
 
+        # The test does not see a change that was accepted, and is slow to see one among bursts.
+        accepted = np.isfinite(stages.gauge.normal.rows)[segment]
+        abnormal = ordered & (seen.standing[:, LEVEL] != WITHIN)
         window = Window(
             segment=segment,
             estimate=track.estimate,
@@ -126,7 +130,7 @@ class Evidence:
             scale=seen.scale,
             misfit=np.where(readings.stuck, np.inf, readings.misfit),
             allowed=readings.limits.distance[:, 0],
-            rejected=(levels.lenient >= _REJECTS) | np.isfinite(stages.gauge.normal.rows)[segment],
+            rejected=(levels.lenient >= _REJECTS) | abnormal | accepted,
         )
         signs = self._appraise(window)
         factors = self._shrink(blocks, signs, checked)

@@ -29,8 +29,6 @@ _MISFIT_WEIGHT = 50.0
 _EVEN_R2, _NATS = 0.43, 12.0
 """Before any evidence, the explanations are even at this R2, and a stronger model is believed more:
 the weaker it is, the more drifts look like a new prior."""
-_USUAL_SHIFT = 1.5
-"""Logits beyond which a change of prior grows less likely, as a normal tail does."""
 _RISK, _HARM = 0.005, 0.2
 """The share of the cost that being wrong may be expected to add, and that per squared logit."""
 LEAST_ODDS = 1 / 3
@@ -89,12 +87,8 @@ def mixture_fit(signs: Signs) -> Floats:
 
 
 def belief(signs: Signs) -> Floats:
-    """The probability of label shift. A weak model reads a modest drift as a vast new prior."""
-    size = np.abs(logit(signs.estimate) - logit(signs.reference))
-    surprise = (1 - signs.skill) * np.maximum(np.minimum(size, 5) - _USUAL_SHIFT, 0) ** 2 / 2
-    against = (
-        signs.lead[:, None] + surprise - _NATS * (signs.skill - _EVEN_R2) / (1.001 - signs.skill)
-    )
+    """The probability of label shift."""
+    against = signs.lead[:, None] - _NATS * (signs.skill - _EVEN_R2) / (1.001 - signs.skill)
     chance: Floats = 1 / (1 + np.exp(np.minimum(against, 50)))
     return chance
 
