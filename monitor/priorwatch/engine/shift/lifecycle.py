@@ -60,8 +60,9 @@ TRANSITIONS: dict[tuple[Phase, Signal], tuple[Phase, int]] = {
 _TABLE = np.array([[TRANSITIONS.get((p, s), (p, 0)) for s in Signal] for p in Phase], np.int64)
 _SETTLING = np.array([0, 320, 320, 1000])
 """By phase, the rows after a break until it is told. Scores that mend take a while to look so."""
-_SAME_CHANGE = 4.0
-"""A break within this many of its half-lives of the last news is the change that was told."""
+_SAME_CHANGE, _AWAITED_CHANGE = 4.0, 48.0
+"""A break within this many of its half-lives of the last news is the change that was told: the
+second if that change has had no break of its own yet."""
 
 
 class Phases(NamedTuple):
@@ -107,9 +108,10 @@ class Lifecycle(NamedTuple):
 
 @kernel
 def _is_news(state: Lifecycle, s: int, half_life: float) -> bool:
-    """The windows may break some time after the test has told of the same change."""
+    """The windows may break long after the test has told of a change, the slower ones later."""
     awaited = state.since_break[s] > state.since_news[s] + state.patience[s]
-    return bool(state.since_news[s] > max(_SAME_CHANGE * half_life, awaited * _MOST_PATIENCE))
+    wait = _AWAITED_CHANGE if awaited else _SAME_CHANGE
+    return bool(state.since_news[s] > wait * half_life)
 
 
 @kernel

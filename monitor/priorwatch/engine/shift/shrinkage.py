@@ -86,9 +86,16 @@ def mixture_fit(signs: Signs) -> Floats:
     return fit
 
 
+def _head_start(skill: Floats) -> Floats:
+    """Nats for label shift before any evidence. They rise ever faster as the overlap shrinks."""
+    overlap = 1.001 - skill
+    nats: Floats = _NATS * (skill - _EVEN_R2) / (overlap * np.minimum(overlap / 0.45, 1))
+    return nats
+
+
 def belief(signs: Signs) -> Floats:
     """The probability of label shift."""
-    against = signs.lead[:, None] - _NATS * (signs.skill - _EVEN_R2) / (1.001 - signs.skill)
+    against = signs.lead[:, None] - _head_start(signs.skill)
     chance: Floats = 1 / (1 + np.exp(np.minimum(against, 50)))
     return chance
 
@@ -125,7 +132,8 @@ def shrink(signs: Signs, floor: Floats | float, borrowed: Floats | None = None) 
 
 def is_label_shift(signs: Signs) -> Bools:
     """Whether a new prior is a fair name for what has happened."""
-    fair: Bools = (mixture_fit(signs)[:, 0] >= _LEAST_FIT) & (signs.lead < _CERTAIN_LEAD)
+    doubt = max(_head_start(signs.skill).min(), 0)
+    fair: Bools = (mixture_fit(signs)[:, 0] >= _LEAST_FIT) & (signs.lead < _CERTAIN_LEAD + doubt)
     return fair
 
 
