@@ -141,7 +141,7 @@ def rule(estimate, **changes):
         {"variance": 0.1},
         {"wander": 0.1},
         {"misfit": 0.1},
-        {"lead": np.array([20.0])},
+        {"lead": np.array([40.0])},
         {"skill": np.array(0.05), "lead": np.zeros(1)},
     ],
     ids=lambda doubt: next(iter(doubt)),
