@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.drift import detection, dirichlet, inputs, labels, real, tracking, traffic
+from benchmarks.drift import causes, detection, dirichlet, inputs, labels, real, tracking, traffic
 
 SIMULATED = (
     detection.stable,
@@ -15,12 +15,17 @@ SIMULATED = (
     inputs.moved_inputs,
     inputs.many_classes,
     traffic.bursts,
+    causes.one_country,
+    causes.informed_correction,
     labels.runaway,
     labels.audit_width,
 )
 REAL = (
     traffic.quiet_and_loud,
     traffic.rates,
+    causes.broken_inputs,
+    causes.quiet_inputs,
+    causes.shifted_mix,
     labels.label_costs,
     labels.labelled_rates,
     labels.audit_coverage,

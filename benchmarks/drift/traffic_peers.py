@@ -45,6 +45,41 @@ def drift(reference, streams):
     return answers
 
 
+def inputs(reference, streams, size):
+    """Each stream's alarms by chunk and input. A chunk that a peer cannot test counts as one."""
+    reference, answers = pd.DataFrame(reference), {"NannyML": [], "Evidently": []}
+    numeric = [name for name in reference if reference[name].dtype.kind in "fi"]
+    chunker, fitted = nannyml.SizeBasedChunker(size, "drop"), {}
+
+    def nanny(name, column):
+        if name not in fitted:
+            kind = "treat_as_numerical" if name in numeric else "treat_as_categorical"
+            calculator = nannyml.UnivariateDriftCalculator(
+                [name], chunker=chunker, **{kind: [name]}
+            )
+            fitted[name] = calculator.fit(reference[[name]])
+        fitted[name].result = fitted[name].result.filter(period="reference")
+        found = fitted[name].calculate(column.to_frame()).filter(period="analysis").to_df()
+        found = found[name, "jensen_shannon"]
+        return (found["alert"].astype(bool) | found["value"].isna()).tolist()
+
+    def evidently(name, chunk):
+        kind = ColumnType.Numerical if name in numeric else ColumnType.Categorical
+        known, chunk = reference[name].dropna(), chunk.dropna()
+        return (
+            chunk.empty or get_stattest(known, chunk, kind, None)(known, chunk, kind, None).drifted
+        )
+
+    for stream in map(pd.DataFrame, streams):
+        stream = stream.astype({name: float for name in numeric if name in stream})
+        starts = range(0, len(stream) - size + 1, size)
+        answers["NannyML"].append(np.transpose([nanny(*each) for each in stream.items()]).tolist())
+        answers["Evidently"].append(
+            [[bool(evidently(n, c[at : at + size])) for n, c in stream.items()] for at in starts]
+        )
+    return answers
+
+
 def cbpe(reference, stream):
     estimator = nannyml.CBPE(
         ["precision", "recall"],
@@ -60,4 +95,8 @@ def cbpe(reference, stream):
 
 path = Path(sys.argv[1])
 jobs = pickle.loads(path.read_bytes())
-path.write_bytes(pickle.dumps([{"drift": drift, "cbpe": cbpe}[kind](*job) for kind, *job in jobs]))
+path.write_bytes(
+    pickle.dumps(
+        [{"drift": drift, "cbpe": cbpe, "inputs": inputs}[kind](*job) for kind, *job in jobs]
+    )
+)

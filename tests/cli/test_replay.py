@@ -110,10 +110,11 @@ def test_a_row_never_depends_on_a_later_one(small, tmp_path):
 
 
 def test_a_european_export_gives_the_results_of_the_clean_file(small, tmp_path):
-    lines = ["Export of 5 March", "", " Ref ;Event Time;Risk;Fraud"]
+    lines = ["Export of 5 March", "", " Ref ;Event Time;Risk;Fraud;Amount"]
     for row in read(small / "stream.parquet").to_pylist():
-        score = str(row["score"]).replace(".", ",")
-        lines.append(f"{row['id']};{row['ts']:%d.%m.%Y %H:%M:%S};{score};{bool(row['label'])}")
+        score, amount = (str(row[name]).replace(".", ",") for name in ("score", "amount"))
+        when = f"{row['ts']:%d.%m.%Y %H:%M:%S}"
+        lines.append(f"{row['id']};{when};{score};{bool(row['label'])};{amount}")
     (tmp_path / "export.csv").write_text("\r\n".join(lines), "utf-8-sig")
     columns = ("--score", "risk", "--time", "event_time", "--label", "fraud")
     replay(small, tmp_path, tmp_path / "export.csv", *columns)
@@ -264,6 +265,7 @@ def test_parquet_columns_of_any_type_pass_through(small, tmp_path):
 def test_nested_fields_can_be_mapped(small, tmp_path):
     events = (
         {"meta": {"at": row["ts"].timestamp()}, "out": {"p": row["score"]}, "label": row["label"]}
+        | {"amount": row["amount"]}
         for row in read(small / "stream.parquet").to_pylist()
     )
     (tmp_path / "log").write_text("\n".join(map(json.dumps, events)))

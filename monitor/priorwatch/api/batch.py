@@ -34,7 +34,9 @@ def estimate(scores: Any, reference: Any = None, label: Any = None, **settings: 
     scores = frames.in_memory(scores, "")
     setup = set_up(reference, label, settings, log=scores)
     span = stream_span(setup.config)
-    return estimate_with(setup.catalog, score_reader(setup, span.timed).read(scores, {}, span))
+    return estimate_with(
+        setup.catalog, score_reader(setup, span.timed, inputs=True).read(scores, {}, span)
+    )
 
 
 def estimate_with(catalog: Catalog, batch: Batch) -> Result:

@@ -1,6 +1,7 @@
 """Turns arrays, lists and data frames into the rows that a file reader would have given."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -185,6 +186,11 @@ def table_rows(table: Any, decoder: Decoder | None, extra: Mapping[str, Any]) ->
         listed = ", ".join(f"{name} has {size:,}" for name, size in list(sizes.items())[-10:])
         raise InputError(f"the columns differ in length: {listed}")
     rows = next(iter(sizes.values()), 1 if keys else 0)
+    for name, key in zip(distinct_names(list(map(str, keys))), keys, strict=True):
+        if decoder and given[name] is None and decoder.watches(name):
+            with suppress(InputError):  # What is no column is no input.
+                if len(values := column(table[key])) == rows:
+                    columns[name] = values
     for name, value in given.items():
         if name not in columns:
             columns[name] = pa.repeat(column([value])[0], rows)

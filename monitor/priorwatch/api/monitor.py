@@ -16,7 +16,7 @@ from priorwatch.api.batch import estimate_with
 from priorwatch.api.keywords import keywords_in_errors, warn
 from priorwatch.api.reader import Batch, Reader, named_rows
 from priorwatch.api.results import Result
-from priorwatch.api.serving import Serving
+from priorwatch.api.serving import Serving, score_reader
 from priorwatch.api.setup import Pathname, Setup, set_up, warn_of_segments
 from priorwatch.api.singles import SingleRows
 from priorwatch.config import load_config
@@ -93,7 +93,9 @@ class Monitor(Serving):
     def _start(self, setup: Setup, engine: Engine) -> None:
         super().__init__(setup)
         config, catalog, classes = setup
-        decoder = Decoder(config.input, catalog.fields, ids=config.labels.reads_ids)
+        decoder = Decoder(
+            config.input, catalog.fields, ids=config.labels.reads_ids, inputs=catalog.inputs
+        )
         self._events = Reader(catalog, decoder, needed_columns(config), classes)
         self._engine, self._lock = engine, threading.Lock()
         self._alerts: deque[Alert] = deque(maxlen=MOST_ALERTS)
@@ -178,7 +180,8 @@ class Monitor(Serving):
 
     def estimate(self, scores: Any, /, **columns: Any) -> Result:
         """Find one prior for a whole batch, and correct it by that. The monitor is unchanged."""
-        return estimate_with(self._setup.catalog, self._scores.read(scores, columns))
+        reader = score_reader(self._setup, inputs=True)
+        return estimate_with(self._setup.catalog, reader.read(scores, columns))
 
     @property
     def baselines(self) -> dict[str, Baseline]:

@@ -57,7 +57,7 @@ def named_rows(
     """Name the columns of a table, or those that :func:`frames.score_columns` gave."""
     settings, extra = decoder.settings, {}
     for keyword, values in columns.items():
-        if keyword not in _ROLES and keyword not in decoder.fields:
+        if keyword not in _ROLES and keyword not in (*decoder.fields, *decoder.inputs):
             known = ", ".join([*_ROLES, *decoder.fields])
             raise InputError(f"unknown column {keyword!r}; expected one of: {known}")
         if values is None:
@@ -118,6 +118,8 @@ class Reader:
         span: Span | None = None,
     ) -> Events:
         decoder, rows = named_rows(self.decoder, data, columns, classes)
+        # Bare scores say nothing of the inputs, not even that they are missing.
+        bare = not frames.is_table(data) and columns.keys().isdisjoint(decoder.inputs)
         if len(rows):
             decoder = fit_decoder(decoder, rows, needs)
             settled = {key: getattr(decoder.settings, key) for key in ("decimal", "date_order")}
@@ -126,7 +128,7 @@ class Reader:
         events = decode_rows(decoder, rows)
         if span:
             [(_, _, events, _)] = span.select([Chunk("the data", rows, events, decoder)])
-        return events
+        return replace(events, inputs=None) if bare or not decoder.inputs else events
 
     def _baseline(self, model: object) -> Baseline | None:
         """A baseline with the classes that an array's rows have, if they all have the same."""

@@ -14,14 +14,17 @@ from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import named_columns
 
 
-def score_reader(setup: Setup, timed: bool = False) -> Reader:
+def score_reader(setup: Setup, timed: bool = False, *, inputs: bool = False) -> Reader:
     """Reads only what correcting and deciding need."""
     config, catalog, classes = setup
     settings = config.input.model_copy(update={"time": config.input.time * timed, "label": ""})
     needs = ["score", *named_columns(settings, "model", "version", "segment")]
     needs += [] if config.models else ["fields"]
     return Reader(
-        catalog, Decoder(settings, catalog.fields, ids=bool(catalog.audits)), needs, classes
+        catalog,
+        Decoder(settings, catalog.fields, ids=bool(catalog.audits), inputs=catalog.inputs * inputs),
+        needs,
+        classes,
     )
 
 

@@ -255,6 +255,13 @@ class Learner:
         fresh = ModelLearner(model, self._catalog, self._metrics(model), start).state
         if fresh.labels is None:
             plain.pop("labels", None)
+        watched = plain.get("inputs")
+        if not (
+            fresh.inputs
+            and isinstance(watched, dict)
+            and watched.get("digest") == fresh.inputs.digest
+        ):
+            plain["inputs"] = None
         kind = f"snapshot of model {model.name!r}"
         return build(kind, plain, ModelState, model.baseline.sizes, fresh)
 

@@ -1,17 +1,19 @@
 """The learner of one model and its segments: evidence in; policies, alerts and a status out."""
 
+from dataclasses import replace as replace_rows
 from functools import partial
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from priorwatch.arrays import Bools
+from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.alerts.drift import DriftAlerts, Episode
 from priorwatch.engine.alerts.incidents import Incidents
 from priorwatch.engine.alerts.input_health import SILENCE, InputHealth, fire_silence
 from priorwatch.engine.alerts.observation import observe
 from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.causes.watch import InputWatch, WatchState, close_stale
 from priorwatch.engine.labels.accounts import LabelAccounts
 from priorwatch.engine.labels.stage import LabelStage, LabelState
 from priorwatch.engine.policy.actuator import Actuator, PolicyLedger
@@ -46,6 +48,7 @@ class ModelState(Struct):
     labels: LabelState | None = None
     accounts: LabelAccounts | None = None
     recent: Summary | None = None
+    inputs: WatchState | None = None
 
 
 class ModelLearner:
@@ -80,6 +83,13 @@ class ModelLearner:
         state.labels = self.labels.state if self.labels else None
         if state.recent is not None and state.recent.costs.shape[1] != len(model.fields):
             state.recent = None
+        if state.inputs is None:
+            close_stale(self.incidents, self.now)
+        self._inputs = (
+            InputWatch(baseline, self.incidents, state.inputs) if baseline.inputs else None
+        )
+        if self._inputs:
+            state.inputs, self.incidents.explain = self._inputs.state, self._inputs.explain
         if self._unsent:
             self._expect()
 
@@ -100,7 +110,8 @@ class ModelLearner:
         self.intake.count(summary, self.incidents, self.model.baseline.segments)
         rows = summary.accepted()
         recent = self._remember(rows)
-        blocks = self._evidence.cut(rows, flush)
+        start, blocks = self.now.row, self._evidence.cut(rows, flush)
+        lead = self._inputs.follow(rows, start, blocks) if self._inputs else 0.0
         if not len(blocks.segment):
             return self.drain()
         if gaps and (limit := self._settings.silence):
@@ -108,7 +119,7 @@ class ModelLearner:
                 place = Point(blocks.row[block], blocks.clock[block])
                 fire_silence(self.incidents, place, int(blocks.gap[block]))
                 self.incidents.resolve(SILENCE, place, "events are arriving again")
-        return self.drain(self._learn(blocks, recent))
+        return self.drain(self._learn(blocks, recent, lead))
 
     def learn(self, labelled: Labelled) -> None:
         """Queue late labels."""
@@ -122,6 +133,8 @@ class ModelLearner:
             segments = self._actuator.addressed(command)
             self._evidence.accept(segments, self._latest.shares[0, segments])
             self._alarms.accept(segments, self.now, f": {command.note[:500]}" * bool(command.note))
+            if self._inputs and command.segment is None:
+                self._inputs.accept(self.now)
         if command.action == "release":
             self._schedule.regret[:] = np.inf
         self._issue()
@@ -131,6 +144,8 @@ class ModelLearner:
     def drain(self, *timelines: Timeline) -> Update:
         """What has not yet been handed on."""
         policies, self._unsent = self._unsent, []
+        if self._inputs:
+            self._inputs.forget_batch()
         return Update(policies, self.incidents.drain(), list(timelines))
 
     def _remember(self, rows: Summary) -> Summary | None:
@@ -138,6 +153,7 @@ class ModelLearner:
         window = capacity_window(self.model)
         if not window or rows.costs.shape[1] != len(self.model.fields):
             return None
+        rows = replace_rows(rows, inputs=None, binning="")
         recent = Summary.join([self.state.recent, rows]) if self.state.recent else rows
         self.state.recent = recent.take(np.arange(len(recent))[-window:])
         return recent
@@ -156,8 +172,8 @@ class ModelLearner:
             self._table = None
         return issued
 
-    def _learn(self, blocks: Blocks, recent: Summary | None) -> Timeline:
-        found = self._evidence.weigh(blocks)
+    def _learn(self, blocks: Blocks, recent: Summary | None, lead: Floats | float) -> Timeline:
+        found = self._evidence.weigh(blocks, lead)
         prior, power = found.factors.prior, np.ones(len(blocks.segment))
         steered = power < 0
         if self.labels:
@@ -211,6 +227,9 @@ class ModelLearner:
             expected=self._latest.expected,
             labels=self.labels.report() if self.labels else {},
         )
+        if self._inputs:
+            inputs, slices = self._inputs.report()
+            whole = replace(whole, inputs=inputs, slices=slices)
         return [whole, *segments]
 
     def _status(self, incidents: list[Alert], segment: int) -> Status:

@@ -118,6 +118,10 @@ class Status(Struct, Plain, frozen=True, kw_only=True):
     """Recent shares of the baseline's score cells."""
     fitted: list[float]
     """The shares that the best mixture of the reference's classes gives those cells."""
+    inputs: list[dict[str, Any]] = []
+    """The watched inputs in recent rows, likeliest cause first, each with its histograms."""
+    slices: list[dict[str, Any]] = []
+    """Where the scores of those rows clearly differ from the reference's."""
 
     def __repr__(self) -> str:
         parts = [f"{self.state.replace('_', ' ')} after {count(self.rows, 'row')}"]

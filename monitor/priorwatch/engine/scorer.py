@@ -12,6 +12,8 @@ from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.rules import RuleTable, first_policies
 from priorwatch.engine.records import Policy
 from priorwatch.engine.reference.audit import NO_KEY, audit_draws, keys_of
+from priorwatch.engine.reference.input_profile import bin_rows
+from priorwatch.engine.rows.bins import UNREAD, Bytes
 from priorwatch.engine.rows.events import NO_TIME, Coded, Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
 from priorwatch.engine.rows.probabilities import probabilities
@@ -41,6 +43,8 @@ class Calibrated:
     ts: Ints
     pooled: Floats
     """As ``calibrated``, but without any segment's own bias: what the learner is told."""
+    inputs: Bytes | None = field(default=None, kw_only=True)
+    """The bins of the watched inputs."""
     keys: Ints | None = field(default=None, kw_only=True)
     """Hashes of their ids, if those are read."""
     audit_probability: Floats | None = field(default=None, kw_only=True)
@@ -273,10 +277,26 @@ def _prepare_model(
         labels = baseline.classes.bind(events.label._replace(codes=events.label.codes[chosen]))
     fields = {name: events.fields[name][chosen] for name in model.fields if name in events.fields}
     calibrated = baseline.calibration(baseline.standardised(raw, events, rows))
+    binned, watched = None, baseline.inputs
+    if watched and events.inputs is not None:
+        binned = bin_rows(
+            watched.binnings, events.inputs, None if len(rows) == len(events) else rows
+        )
     if len(rows):
         own = baseline.tilted(calibrated, segments)
         batch.parts.append(
-            Calibrated(model, rows, raw, own, segments, labels, fields, ts[chosen], calibrated)
+            Calibrated(
+                model,
+                rows,
+                raw,
+                own,
+                segments,
+                labels,
+                fields,
+                ts[chosen],
+                calibrated,
+                inputs=binned,
+            )
         )
 
     sent = model.fields if model.limits.review_capacity else ()
@@ -289,6 +309,10 @@ def _prepare_model(
     summary.rejected[place] = False
     for column, name in enumerate(sent if len(rows) else ()):
         summary.costs[place, column] = fields[name]
+    if watched and binned is not None:
+        every = np.full((len(offered), binned.shape[1]), UNREAD, np.uint8)
+        every[place] = binned
+        summary = replace(summary, inputs=every, binning=watched.digest)
     summary = replace(
         summary, baseline=baseline.fingerprint, unknown_segments=tuple(unknown_segments)
     )

@@ -1,5 +1,6 @@
 """One prior for a whole file: a first pass estimates it, and a second corrects by it."""
 
+from collections.abc import Callable
 from dataclasses import replace as replace_rows
 from statistics import NormalDist
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from priorwatch.arrays import Floats, Ints, likeliest, order_by, pieces
 from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.causes.watch import lead_of
 from priorwatch.engine.convertible import Plain
 from priorwatch.engine.policy.limits import needed_caution, within_bounds
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
@@ -20,6 +22,7 @@ from priorwatch.engine.shift.best_estimate import best_estimate
 from priorwatch.engine.shift.segments import borrow
 from priorwatch.engine.shift.shrinkage import (
     FACTORS,
+    Signs,
     floors,
     is_label_shift,
     leading,
@@ -40,6 +43,8 @@ _MOST_CELLS, _MOST_ROWS = 2**24, 2**21
 """Past this many scores or rows, a model is estimated from a random share of them."""
 _BINS_PER_LOGIT = 50
 _CAPACITY_ROWS = 100_000
+
+Appraise = Callable[[Window], Signs]
 
 
 class Estimate(Struct, Plain, frozen=True, kw_only=True):
@@ -105,7 +110,7 @@ class _Gathered:
 
     def drain(self) -> Summary:
         kept, self._kept = self._kept, []
-        return Summary.join([rows for rows, _ in kept])
+        return Summary.join([rows.binned_as(kept[-1][0]) for rows, _ in kept])
 
 
 class BatchEstimator:
@@ -134,7 +139,12 @@ class BatchEstimator:
     def _finish(self, gathered: _Gathered) -> Estimate:
         model, rows = gathered.model, gathered.drain()
         baseline, priors = model.baseline, model.baseline.profiles.prior.copy()
-        appraise = Appraiser(baseline, baseline.tolerance_under(self._catalog.monitor))
+        appraiser = Appraiser(baseline, baseline.tolerance_under(self._catalog.monitor))
+        lead = lead_of(rows, baseline.inputs) if baseline.inputs else 0.0
+
+        def appraise(window: Window) -> Signs:
+            return appraiser(window._replace(inputs=lead))
+
         found = {0: self._estimate(model, appraise, 0, rows, priors[0])}
         priors[0] = list(found[0].applied.values())
         if baseline.segments:
@@ -164,7 +174,7 @@ class BatchEstimator:
         return replace(whole, segments={baseline.segments[s - 1]: e for s, e in found.items()})
 
     def _segments(
-        self, model: Model, appraise: Appraiser, rows: Summary, counts: Ints, priors: Floats
+        self, model: Model, appraise: Appraise, rows: Summary, counts: Ints, priors: Floats
     ) -> dict[int, Estimate]:
         """Estimate each segment, and write the prior to apply to it into ``priors``."""
         baseline, found = model.baseline, {}
@@ -181,7 +191,7 @@ class BatchEstimator:
         return found
 
     def _estimate(
-        self, model: Model, appraise: Appraiser, segment: int, rows: Summary, borrowed: Floats
+        self, model: Model, appraise: Appraise, segment: int, rows: Summary, borrowed: Floats
     ) -> Estimate:
         baseline, envelope = model.baseline, model.baseline.envelope
         reference, effect = baseline.profiles.prior[segment], envelope.design_effect[segment]

@@ -4,10 +4,12 @@ import glob
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from priorwatch.engine.reference.overlap import note_extents
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL
 from priorwatch.errors import InputError
-from priorwatch.runtime.reading.columns import Decoder
+from priorwatch.runtime.reading.columns import Decoder, is_within
 from priorwatch.runtime.reading.label_book import labelled_source
 from priorwatch.runtime.reading.logfile import Source, named_columns, read_logs
 from priorwatch.runtime.reading.reference import joined
@@ -36,12 +38,13 @@ def load_catalog(
     """Read or fit every baseline. With only a training prior, ``log`` shows the score columns."""
     models = []
     for key, baseline in read_baselines(config, log, fitted=fitted).items():
-        own = _settings_of(config, key)
+        own, baseline = _settings_of(config, key), _chosen_inputs(baseline, config)
         matrices = cost_matrices(config, key, baseline.classes.names)
         by_segment = {name: matrix for name, matrix in matrices.items() if name is not None}
         general = _general_costs(config, baseline.classes.names) if own.costs else None
         limits = own.limits or config.limits
         models.append(Model(key, baseline, matrices[None], limits, by_segment, general))
+    _refuse_unknown_inputs(models, config)
     if config.input.segment and not any(model.baseline.segments for model in models):
         raise InputError(
             f"the reference has no segments; make it from a log with the column "
@@ -50,6 +53,32 @@ def load_catalog(
     if not config.input.segment and any(model.segment_costs for model in models):
         raise InputError("some segments have costs of their own, but input.segment is not set")
     return Catalog(models, config.monitor, config.labels)
+
+
+def _chosen_inputs(baseline: Baseline, config: Config) -> Baseline:
+    """A stored baseline may hold more inputs than are to be watched."""
+    chosen, profile = config.input.inputs, baseline.inputs
+    if profile is None or chosen == "auto":
+        return baseline
+    asked = [] if isinstance(chosen, str) else chosen
+    kept = [i for i, name in enumerate(profile.names) if any(is_within(name, a) for a in asked)]
+    return replace(baseline, inputs=profile.only(kept))
+
+
+def _refuse_unknown_inputs(models: Sequence[Model], config: Config) -> None:
+    known = [name for model in models for name in offered_inputs(model.baseline)]
+    for asked in () if isinstance(config.input.inputs, str) else config.input.inputs:
+        if not any(is_within(name, asked) for name in known):
+            raise InputError(
+                f"--inputs names {asked!r}, which the reference lacks; a baseline has only the "
+                "inputs that it was fitted with"
+            )
+
+
+def offered_inputs(baseline: Baseline) -> list[str]:
+    """The reference's columns that are watched, and those that were skipped."""
+    skipped = cast(dict[str, str], baseline.quality.get("skipped_inputs", {}))
+    return [*(baseline.inputs.names if baseline.inputs else ()), *skipped]
 
 
 def named_files(config: Config) -> list[str]:
@@ -260,7 +289,12 @@ def fit_reference(
         whole="labels_for" in config.labels.model_fields_set and config.labels.labels_for == "all",
     )
     note_extents(events, baselines)
-    return baselines
+    if events.inputs is None or not events.inputs.names:
+        return baselines
+    # Only here are the kernels needed, which a service that reads a baseline must do without.
+    from priorwatch.engine.causes.learning import with_inputs
+
+    return with_inputs(events, baselines, asked=settings.inputs != "auto")
 
 
 def _columns_only(config: Config, prior: object, log: Events | None) -> Events:

@@ -37,6 +37,7 @@ INPUT: Flags = (
     ("--model-column", "input.model", "COLUMN", "the model's name (default: model)"),
     ("--version-column", "input.version", "COLUMN", "the model's version"),
     ("--segment", "input.segment", "COLUMN", "follow each value of this column separately"),
+    ("--inputs", "input.inputs", "A,B,...", "the fields to watch, auto (default) or none"),
     ("--positive", "input.positive", "LABEL", "the class whose probability the score is"),
     ("--scale", "input.scale", "SCALE", "probability (default), logit or percent"),
     ("--decimal", "input.decimal", "MARK", "the decimal mark: . or ,"),

@@ -46,6 +46,12 @@ def _one_character(text: str) -> str:
     return text
 
 
+def _input_names(value: object) -> object:
+    if not isinstance(value, str) or value in ("auto", "none"):
+        return value if isinstance(value, str | bool) or value else "none"
+    return [name.strip() for name in value.split(",") if name.strip()] or "none"
+
+
 ClassName = Annotated[str, BeforeValidator(_class_name)]
 
 
@@ -69,6 +75,8 @@ class InputSettings(Section):
     """The server whose responses the log holds. Unset: each is recognised by its shape."""
     predictions: str | None = None
     """The dotted path of a list of events, in a shape that is not recognised."""
+    inputs: Annotated[Literal["auto", "none"] | list[str], BeforeValidator(_input_names)] = "auto"
+    """The model's inputs to watch. ``auto`` is the reference's other usable columns."""
 
     scale: Literal["probability", "logit", "percent"] = "probability"
     positive: ClassName | None = None

@@ -1,7 +1,7 @@
 """Open incidents. One fires once, is updated under the same id, and resolves once."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,6 +23,10 @@ class Topic(NamedTuple):
         return f"{self.kind}/{self.cause}/{self.segment or ''}"
 
 
+Explain = Callable[[Topic, Point, Point | None], tuple[str, dict[str, object]]]
+"""Given an alert's topic, place and onset: a sentence on its likely causes, and details."""
+
+
 class Incidents:
     """One model's open incidents, and the alerts not yet handed on."""
 
@@ -30,6 +34,7 @@ class Incidents:
         self._model, self._baseline = model, baseline
         self.open = stored
         self._new: list[Alert] = []
+        self.explain: Explain | None = None
 
     def __contains__(self, topic: Topic) -> bool:
         return topic.key in self.open
@@ -45,7 +50,8 @@ class Incidents:
         salt: int = 0,
     ) -> None:
         """Open an incident, or update the one that is open."""
-        details = dict(details or {})
+        said, causes = self.explain(topic, now, onset) if self.explain else ("", {})
+        message, details = message + f"; {said}" * bool(said), causes | dict(details or {})
         if topic in self:
             self.open[topic.key] = self._follow(topic.key, now, message=message, details=details)
             return

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorwatch.arrays import Floats, Ints
+from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.classes import Classes
 from priorwatch.engine.rows.events import Events, Scale
 from priorwatch.engine.rows.margins import AS_GIVEN, Standard, margins_of
@@ -71,6 +72,8 @@ class Baseline:
     """How logits are rescaled before they are calibrated."""
     variation: Envelope | None = None
     """What the reference's order showed. Unset if it was not looked at."""
+    inputs: InputProfile | None = None
+    """They are no part of the fingerprint: watching others does not start a model afresh."""
 
     def __post_init__(self) -> None:
         # The kernels do not check their indices, so an edited file must stop here.

@@ -24,7 +24,7 @@ def replay(
     if len(calibrated) < _LEAST_ROWS:
         return None
     size, classes = baseline.profiles.prior.shape
-    rows = _in_order(calibrated, labels, ts)[-max(_MOST_SCORES // classes, 8192) :]
+    rows = in_order(calibrated, labels, ts)[-max(_MOST_SCORES // classes, 8192) :]
     scores = calibrated[rows]
     summary = replace(
         Summary.blank("", ts[rows]),
@@ -37,7 +37,7 @@ def replay(
     return learn_envelope(blocks, baseline.components, None if labels is None else labels[rows])
 
 
-def _in_order(calibrated: Floats, labels: Ints | None, ts: Ints) -> Ints:
+def in_order(calibrated: Floats, labels: Ints | None, ts: Ints) -> Ints:
     """The rows as they came. A file that was sorted by label or by score says nothing of that,
     unless it has times; it would make any drift look normal, so it is shuffled."""
     rows, score = np.arange(len(ts)), calibrated[:, -1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,6 +33,35 @@ class Coded(NamedTuple):
         return np.append(np.asarray(table, np.int64), missing)[self.codes]
 
 
+class InputColumns(Protocol):
+    """The other fields of some events. Each is read on demand, for some ``rows`` or for all."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Those that a reference offers as inputs."""
+
+    def numbers(self, name: str, rows: Ints | None) -> Floats:
+        """NaN where there is no value, and infinity where it is not a number."""
+
+    def categories(self, name: str, rows: Ints | None) -> Coded:
+        """The values as text."""
+
+
+class _SomeInputs:
+    def __init__(self, whole: InputColumns, rows: Ints) -> None:
+        self._whole, self._rows = whole, rows
+
+    @property
+    def names(self) -> Sequence[str]:
+        return self._whole.names
+
+    def numbers(self, name: str, rows: Ints | None) -> Floats:
+        return self._whole.numbers(name, self._rows if rows is None else self._rows[rows])
+
+    def categories(self, name: str, rows: Ints | None) -> Coded:
+        return self._whole.categories(name, self._rows if rows is None else self._rows[rows])
+
+
 @dataclass(frozen=True)
 class Events:
     """Every row that was read, in order, including those a reader could not make sense of."""
@@ -58,6 +87,7 @@ class Events:
     """The numeric fields that costs depend on; NaN where missing."""
     faults: Mapping[int, str] = field(default_factory=dict)
     """Why the reader refused a row, by its index. The engine adds its own reasons."""
+    inputs: InputColumns | None = None
 
     def __len__(self) -> int:
         scores = self.score if self.score is not None else self.class_scores
@@ -73,7 +103,8 @@ class Events:
                 return {name: cut(values) for name, values in column.items()}
             return None if column is None else column[start:stop]
 
-        whole = ("class_names", "faults")
+        whole = ("class_names", "faults", "inputs")
         columns = {name: cut(column) for name, column in vars(self).items() if name not in whole}
         faults = {row - start: why for row, why in self.faults.items() if start <= row < stop}
-        return replace(self, **columns, faults=faults)
+        inputs = self.inputs and _SomeInputs(self.inputs, np.arange(start, min(stop, len(self))))
+        return replace(self, **columns, faults=faults, inputs=inputs)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.engine.rows.bins import UNREAD, Bytes
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.stats.correction import normalise
@@ -87,6 +88,9 @@ class Summary(_Rows):
     """``(m, fields)``: the cost fields, sent only when a review capacity needs them."""
     unknown_segments: tuple[str, ...] = ()
     """Segments that the reference lacks: the first, and each that comes after a long gap."""
+    inputs: Bytes | None = None
+    binning: str = ""
+    """``(m, inputs)``: the inputs' bins, and the digest of what they mean."""
 
     _KIND = "summary"
     _PRECISION = np.float16
@@ -116,6 +120,15 @@ class Summary(_Rows):
         """The rows that were not rejected."""
         return self.take(~self.rejected) if self.rejected.any() else self
 
+    def binned_as(self, other: "Summary") -> "Summary":
+        """These rows, fit to be joined to another's. Inputs binned otherwise become unread."""
+        if other.inputs is None:
+            return self if self.inputs is None else replace(self, inputs=None, binning="")
+        shape = len(self), other.inputs.shape[1]
+        if self.inputs is not None and (self.binning, self.inputs.shape) == (other.binning, shape):
+            return self
+        return replace(self, inputs=np.full(shape, UNREAD, np.uint8), binning=other.binning)
+
     @classmethod
     def merge(cls, parts: Sequence["Summary"]) -> "Summary":
         """One model's summaries as one, ordered by event time.
@@ -124,7 +137,7 @@ class Summary(_Rows):
         """
         last = parts[-1]
         parts = [
-            p
+            p.binned_as(last)
             for p in parts
             if (p.baseline, p.costs.shape[1]) == (last.baseline, last.costs.shape[1])
         ]

@@ -106,8 +106,8 @@ class Evidence:
             rows = replace(rows, calibrated=scores, cell=cells)
         return stages.buffers.add(rows, baseline.profiles.tilt, self._catalog.monitor.window, flush)
 
-    def weigh(self, blocks: Blocks) -> Findings:
-        """Learn from closed blocks."""
+    def weigh(self, blocks: Blocks, inputs: Floats | float = 0.0) -> Findings:
+        """Learn from closed blocks. ``inputs`` are the nats that those give against label shift."""
         baseline, stages, segment = self._baseline, self.stages, blocks.segment
         reference, ordered = baseline.profiles.prior, baseline.envelope.ordered[segment]
         checked = self._checked(blocks)
@@ -131,6 +131,7 @@ class Evidence:
             misfit=np.where(readings.stuck, np.inf, readings.misfit),
             allowed=readings.limits.distance[:, 0],
             rejected=(levels.lenient >= _REJECTS) | abnormal | accepted,
+            inputs=inputs,
         )
         signs = self._appraise(window)
         factors = self._shrink(blocks, signs, checked)

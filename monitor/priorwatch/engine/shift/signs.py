@@ -38,6 +38,8 @@ class Window(NamedTuple):
     allowed: Floats
     """``(n, 2)``: the distances of the level and the shape that are normal."""
     rejected: Bools
+    inputs: Floats | float = 0.0
+    """What the logged inputs add to the nats for a drift in them."""
 
 
 class Appraiser:
@@ -86,7 +88,7 @@ class Appraiser:
             skill=self._skill * (not baseline.too_weak),
             rejected=window.rejected,
             misfit=misfit,
-            lead=lead,
+            lead=lead + window.inputs,
         )
         fault |= far[:, LEVEL] & ~is_label_shift(signs)
         return signs._replace(misfit=np.where(fault, FAULT, misfit))

@@ -24,7 +24,7 @@ DTYPES = {
 RECORDS = {
     # A baseline.
     "Baseline": """classes scale calibration tolerance rows segments profiles cells r2:float[K,g]
-        too_weak sample quality warnings fingerprint standard variation""",
+        too_weak sample quality warnings fingerprint standard variation inputs""",
     "Standard": "centre unit",
     "Classes": "names values per_class",
     "Calibration": "link slopes:float[f] bias:float[K]",
@@ -36,16 +36,21 @@ RECORDS = {
         calibration_wander{0:}""",
     "Cells": "edges:float[g,e]",
     "Sample": "calibrated:share[n,K] labels:int[n]{0:K} weights:float[n] fields:float[n]",
+    "InputProfile": """digest binnings group_rows:float[g]{0:} groups:int[K]{0:g}
+        shares:float[g,i,b]{0:} responses:float[g,g] covariance:float[g,g] moments:float[m,3,i,b]
+        wander:float[4,i]{0:} reach:float[4,i]{0:} calendar:bool[i] timed fault_limits:share[i,5]
+        slices:int[s,2]{0:} surprise:float[s,i,b] run_limits:float[s,i] unlike""",
+    "Binning": "name categories edges magnitudes",
     # Rows on their way to the learner.
     "Summary": """model baseline calibrated:share[n,K] ts:int[n] cell:byte[n]{0:C}
         segment:int32[n]{-1:S} counts:int32[n]{0:} rejected:bool[n] costs:float[n,f]
-        unknown_segments""",
+        unknown_segments inputs:byte[n,i] binning""",
     "Labelled": """model baseline calibrated:share[n,K] ts:int[n] raw:float[n] fields:float[n,f]
         key:int[n] row:int[n] decision:int[n] audit:share[n] weight:float[n]{1:} labels:int[n]{0:K}
         previous:int[n]{-1:K} due_row:int[n] due_ts:int[n]""",
     # A snapshot of one model.
     "ModelState": "baseline intake incidents ledger stages schedule latest episodes labels recent"
-    " accounts",
+    " inputs accounts",
     "InputHealth": """accepted{0:} rejected{0:} share read_then holds suspect heard heard_rows
         longest_gap segments models""",
     "Sightings": "last patience",
@@ -80,6 +85,12 @@ RECORDS = {
     "Lifecycle": """phase:int[S]{0:4} signal:int[S]{0:6} lasted:float[S] patience:float[S]
         news:int[S] since_news:float[S] since_break:float[S] pending:bool[S]""",
     "Traffic": "mixed:share[K] last_row:float[S] aim:share[K] variance:float[K]",
+    # Its inputs.
+    "WatchState": """digest rows:byte[n,w] segments:int32[n] faults counts:float[2,f]{0:}
+        scores:float[2,g]{0:} fault:int[i]{-1:5} incident:int[i]{-2:i} taken{0:} lead clock""",
+    "Faults": """excess:float[i,5] raised:bool[i,5] previous:byte[w] value:byte[s,i] run:int[s,i]
+        age:int[s,i] idle:int[s] standing:float[s,i] longest:float[s,i] changes:int[i]
+        present:bool[i]""",
     # Its labels.
     "LabelState": "lessons scorecard refinement expectation losses waiting labelled audited"
     " corrected scores",
@@ -123,6 +134,11 @@ RULES: dict[str, Callable[[Any, dict[str, int]], bool]] = {
     "Baseline": lambda baseline, size: (
         len(baseline.cells) <= 256
         and len(baseline.cells.edges) == (1 if size["K"] == 2 else min(size["K"], 10))
+    ),
+    "InputProfile": lambda profile, size: (
+        len(profile.binnings) == size["i"] > profile.slices[:, 0].max()
+        and max(binning.size for binning in profile.binnings) <= size["b"] < 64
+        and size["m"] - 1 == size["g"] == profile.groups.max() + 1
     ),
     "Standard": lambda standard, _: standard.unit > 0,
     "Calibration": lambda fit, size: size["f"] == 1 + (fit.link.method == "beta"),

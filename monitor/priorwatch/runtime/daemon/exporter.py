@@ -42,6 +42,10 @@ def _of_labels(key: str) -> Callable[[Any], Samples]:
     return lambda status: _one(status.labels.get(key))
 
 
+def _of_inputs(key: str) -> Callable[[Status], Samples]:
+    return lambda status: _by("input", {each["name"]: each[key] for each in status.inputs})
+
+
 _OF_STATUS: dict[str, tuple[str, Callable[[Status], Samples]]] = {
     "prior_reference": ("Class share in the reference.", lambda s: _by("class", s.reference)),
     "prior_estimate": ("Estimated class share.", lambda s: _by("class", s.estimate)),
@@ -59,6 +63,12 @@ _OF_STATUS: dict[str, tuple[str, Callable[[Status], Samples]]] = {
     "measured": ("Recent performance, measured from labels.", _measured),
     "labelled_rows": ("Rows whose label has been used.", _of_labels("labelled")),
     "corrections_withdrawn": ("1 while labels show that they do harm.", _of_labels("withdrawn")),
+    "input_distance": (
+        "How far an input is from what is expected, 0 to 1.",
+        _of_inputs("distance"),
+    ),
+    "input_drifted": ("1 while an input is beyond its normal variation.", _of_inputs("drifted")),
+    "input_missing": ("Share of recent rows that lack an input.", _of_inputs("missing")),
     "learner_rows": ("Rows that the learner has taken in.", lambda s: _one(s.rows)),
 }
 _OF_POLICY: dict[str, tuple[str, Callable[[Policy], Samples]]] = {

@@ -15,7 +15,7 @@ from priorwatch.arrays import Ints
 from priorwatch.config import Config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.pipeline import Engine
-from priorwatch.engine.records import Alert, Policy, Status, Update
+from priorwatch.engine.records import Alert, Policy, Status, Timeline, Update
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.errors import InputError
@@ -24,6 +24,7 @@ from priorwatch.runtime.loading import cost_fields, load_catalog, mismatches, ow
 from priorwatch.runtime.offline import results
 from priorwatch.runtime.offline.backtest import Backtest
 from priorwatch.runtime.offline.contradiction import contradiction
+from priorwatch.runtime.offline.input_periods import InputPeriods
 from priorwatch.runtime.offline.periods import Periods
 from priorwatch.runtime.outputs import TimelineTable, encode_lines
 from priorwatch.runtime.reading.columns import Decoder
@@ -38,6 +39,7 @@ FILES = (
     *results.FILES,
     "timeline.parquet",
     "periods.parquet",
+    "inputs.parquet",
     "policies.jsonl",
     "alerts.jsonl",
     "report.html",
@@ -161,16 +163,24 @@ def replay(
         results.open_results(catalog, folder) as rows,
         TableWriter(folder / "timeline.parquet") as timeline,
         TableWriter(folder / "periods.parquet") as periods_file,
+        TableWriter(folder / "inputs.parquet") as inputs_file,
         (folder / "policies.jsonl").open("wb") as policies,
         (folder / "alerts.jsonl").open("wb") as alerts,
     ):
         blocks, lines = TimelineTable(timeline), TimelineTable(periods_file)
-        periods = Periods(catalog, config.period, lambda found: lines.add([found]))
+        inputs = InputPeriods(inputs_file)
+
+        def write_periods(found: Timeline) -> None:
+            lines.add([found])
+            inputs.describe(found)
+
+        periods = Periods(catalog, config.period, write_periods)
         journal, order = _Journal(blocks, policies, alerts), _Order()
         for chunk in chunks:
             order.add(chunk.events.ts)
             output = engine.feed(chunk.events)
             rows.add(chunk, output.decided, output.rejects)
+            inputs.add(output.parts)
             periods.add(output.parts, output.update.timelines)
             journal.add(output.update)
             send(output.update.alerts)
@@ -180,6 +190,7 @@ def replay(
         accounts = periods.finish()
         blocks.flush()
         lines.flush()
+        inputs.finish()
         if not journal.traces:
             for writer, column in ((timeline, "row"), (periods_file, "first_row")):
                 writer.write({"model": pa.nulls(0, pa.string()), column: pa.array(np.arange(0))})
@@ -187,10 +198,11 @@ def replay(
     summary = rows.summary(_records(statuses, journal.first))
     for name, record in summary["models"].items():
         record["whole_log"] = accounts.get(name)
+        record |= inputs.account(name)
         record["labels_contradict"] = contradiction(record, config.monitor.min_change)
         if found := record["labels_contradict"]:
             record["warnings"] = [found["message"], *record["warnings"]]
-    summary["warnings"] += order.warnings() + mismatches(config, catalog)
+    summary["warnings"] += order.warnings() + inputs.warnings() + mismatches(config, catalog)
     summary["labels"] = engine.learner.label_accounts.counts or None
     summary["warnings"] += engine.learner.label_accounts.warnings()
     notes = (status.labels.get("note") for status in statuses)

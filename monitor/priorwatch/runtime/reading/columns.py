@@ -11,17 +11,14 @@ import pyarrow.compute as pc
 
 from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.rows.events import NO_TIME, Coded, Events
-from priorwatch.runtime.reading.numbers import as_floats, as_names, as_text, is_numeric
+from priorwatch.runtime.reading.inputs import TableInputs
+from priorwatch.runtime.reading.numbers import NO_VALUE, as_floats, as_names, as_text, is_numeric
 from priorwatch.runtime.reading.times import as_times, time_advice
 from priorwatch.settings.input import InputSettings
 from priorwatch_connectors.files.records import nested_columns, to_columns
 
 Columns = Mapping[str, pa.Array]
 
-NO_VALUE = frozenset(
-    {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "None", r"\N"}
-)
-"""How exports spell a label or a time that is not known."""
 _PREFIX: str = InputSettings.model_fields["class_prefix"].default
 _H2O = "predict"
 """The column that H2O writes before those of the classes."""
@@ -43,6 +40,15 @@ def find(name: str, names: Collection[str]) -> str | None:
     return next((found for found in names if _loose(found) == wanted), None)
 
 
+def is_within(name: str, asked: str) -> bool:
+    """Whether a field is the one asked for, or inside it.
+
+    >>> is_within("features.Age", "features"), is_within("age_band", "age")
+    (True, False)
+    """
+    return f"{_loose(name)}.".startswith(f"{_loose(asked).rstrip('.')}.")
+
+
 def _plain_names(settings: InputSettings, names: Iterable[str]) -> dict[str, list[str]]:
     """What a plain file calls each field that the log has inside another, or from its server."""
     plain = {name: [name.rpartition(".")[2]] for name in names if "." in name}
@@ -60,7 +66,8 @@ class Decoder:
 
     ``fields`` are the numeric fields that costs depend on. ``ids`` are read only if asked for,
     and only ``known`` classes. A ``reference`` can do without its times, so none is refused, and
-    may have plain columns where the log has nested ones.
+    may have plain columns where the log has nested ones. ``inputs`` are kept from JSON and frames
+    too; a file's rows come with all their columns anyway.
     """
 
     def __init__(
@@ -72,6 +79,7 @@ class Decoder:
         audits: bool = False,
         known: Container[str] | None = None,
         reference: bool = False,
+        inputs: Iterable[str] = (),
     ) -> None:
         if settings.predicted and _loose(settings.predicted) == _loose(settings.label):
             # One column cannot be both: it is the truth in a reference, and not in a log.
@@ -81,6 +89,9 @@ class Decoder:
         """The classes that the user listed, in their order."""
         self.fields = tuple(fields)
         self.ids, self.audits = ids, audits
+        self.inputs = tuple(inputs)
+        self._inputs = {_loose(name) for name in self.inputs}
+        self._holders = {name.partition(".")[0] for name in self.inputs}
         self._known = known
         self.reference = reference
         names = [settings.score, settings.time, settings.label, settings.model, settings.version]
@@ -101,6 +112,7 @@ class Decoder:
             audits=self.audits,
             known=self._known,
             reference=self.reference,
+            inputs=self.inputs,
         )
 
     def uses(self, name: str) -> bool:
@@ -111,6 +123,21 @@ class Decoder:
             or (self._plain_prefix and self._class_of(name, _PREFIX) is not None)
             or (self._finds_classes and (name == _H2O or self._exported_class(name) is not None))
         )
+
+    def watches(self, name: str) -> bool:
+        """Whether a column of this name may be an input, or hold some."""
+        if self.reference:
+            return self.settings.inputs != "none"
+        return name in self._holders or _loose(name) in self._inputs
+
+    def _offered(self, name: str) -> bool:
+        """Whether a reference's column is one of those that ``--inputs`` means."""
+        settings, loose = self.settings, _loose(name)
+        if not isinstance(settings.inputs, str):
+            return any(is_within(name, each) for each in settings.inputs)
+        roots = {path.partition(".")[0] for path in self.paths.difference(self.fields)}
+        taken = self.uses(name) or name in roots or loose == _loose(settings.id)
+        return not taken or find(name, self.fields) is not None
 
     @property
     def _plain_prefix(self) -> bool:
@@ -176,6 +203,10 @@ class Decoder:
     ) -> Events:
         """Decode JSON objects. Stand ``{}`` and a fault in for one that could not be parsed."""
         columns = nested_columns(records, self.paths, self.uses) | to_columns(records, self.uses)
+        if self.inputs:
+            inner = [name for name in self.inputs if "." in name]
+            flat = to_columns(records, lambda name: _loose(name) in self._inputs)
+            columns = flat | nested_columns(records, inner, inner.__contains__) | columns
         return self.decode(columns, len(records), faults)
 
     def decode(
@@ -232,6 +263,9 @@ class Decoder:
             audit=audit,
             fields={name: amounts(name) for name in self.fields},
             faults=faults,
+            inputs=None
+            if settings.inputs == "none"
+            else TableInputs(columns, rows, settings.decimal, self._offered, find),
         )
 
     def _scores(self, column: pa.Array) -> Floats:

@@ -144,7 +144,11 @@ class _KnownClasses:
 def catalog_decoder(settings: InputSettings, catalog: Catalog, *, ids: bool) -> Decoder:
     """Reads only known classes, or one odd message could make a whole batch very wide."""
     return Decoder(
-        settings, catalog.fields, ids=ids or bool(catalog.audits), known=_KnownClasses(catalog)
+        settings,
+        catalog.fields,
+        ids=ids or bool(catalog.audits),
+        known=_KnownClasses(catalog),
+        inputs=catalog.inputs,
     )
 
 

@@ -10,6 +10,10 @@ from priorwatch.arrays import Floats
 from priorwatch.engine.rows.events import Coded
 from priorwatch_connectors.files.arrow import spelt_column
 
+NO_VALUE = frozenset(
+    {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "<NA>", "null", "NULL", "None", r"\N"}
+)
+"""How exports spell a value that is not known."""
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 

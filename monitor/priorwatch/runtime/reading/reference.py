@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from priorwatch.engine.rows.events import NO_TIME, Coded, Events
+from priorwatch.runtime.reading.inputs import JoinedInputs
 
 
 def joined(batches: Iterable[Events]) -> Events:
@@ -36,7 +37,9 @@ def joined(batches: Iterable[Events]) -> Events:
             score[span] = part.score
         if part.class_scores is not None:
             class_scores[span, [place[name] for name in part.class_names]] = part.class_scores
+    inputs = [part.inputs for part in parts if part.inputs is not None]
     return Events(
+        inputs=JoinedInputs(inputs, starts) if len(inputs) == len(parts) else None,
         score=score if any(part.score is not None for part in parts) else None,
         class_scores=class_scores if names else None,
         class_names=tuple(names),
