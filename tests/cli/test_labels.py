@@ -106,7 +106,7 @@ def test_fit_and_evaluate_weigh_an_audit_in_our_own_output(log, capsys, audited_
     assert figures["recall"] == pytest.approx((log.score[log.label == 1] > 0.5).mean(), abs=0.06)
 
 
-@pytest.mark.parametrize("cut", [0.02, 0.1, 0.5])
+@pytest.mark.parametrize("cut", [0.05, 0.17, 0.5])
 @pytest.mark.parametrize("others", ["unlabelled", "left out"])
 def test_fit_refuses_a_reference_of_flagged_rows(log, capsys, cut, others):
     rows = log.assign(label=log.label.where(log.score > cut).astype("Int64"))

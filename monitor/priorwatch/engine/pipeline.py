@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from priorwatch.arrays import Ints
 from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.joining.joiner import Joined, Joiner, JoinerState, when_due
+from priorwatch.engine.joining.store import Page
 from priorwatch.engine.kernel import BLOCK
 from priorwatch.engine.labels.accounts import screen
-from priorwatch.engine.labels.joiner import Joined, Joiner, JoinerState, when_due
-from priorwatch.engine.labels.store import Page
 from priorwatch.engine.learner import Learner
 from priorwatch.engine.policy.rules import RuleTable, in_force
 from priorwatch.engine.records import Alert, Policy, Update

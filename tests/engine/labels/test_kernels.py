@@ -79,7 +79,7 @@ def test_the_brakes_standard_error_allows_for_savings_that_come_in_stretches():
     saved, savings = np.random.default_rng(0).normal(size=30).repeat(10), Savings.none()
 
     for each in saved:
-        trust.enter(savings, BRAKE, 0.0, each, 32.0)
+        trust.enter(savings, BRAKE, each, 32.0)
 
     rows = 32.0 * np.arange(len(saved))
     fade = 0.5 ** ((rows[-1] - rows) / trust.HALF_LIVES[BRAKE])
@@ -110,7 +110,7 @@ def test_any_row_finds_a_slot_that_began_shortly_before_it():
 
     assert past.cells[: past.used[0]].sum() == 640_000
     for age in (10, 1000, 30_000, 640_000):
-        then = past.features[history.slot_of(past, 640_000 - age, 0), 0, 0]
+        then = past.features[history.slot_of(past, 640_000 - age, 0, 7), 0, 0]
         assert 0 <= 640_000 - age - then < 32 + 0.1 * age
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from priorwatch.arrays import Ints
 from priorwatch.engine.alerts.incidents import Incidents, Topic
+from priorwatch.engine.labels.lessons import Steering
 from priorwatch.engine.labels.loss_alarm import LossAlarm, LossHistory
 from priorwatch.engine.labels.selection import FEW, RANDOM
-from priorwatch.engine.labels.steering import Steering
 from priorwatch.engine.labels.trust import BRAKES_FROM
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.blocks import Blocks

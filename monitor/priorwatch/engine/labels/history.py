@@ -97,10 +97,12 @@ def count_rows(
 
 
 @inlined
-def slot_of(past: AdjustmentHistory, row: int, ts: int) -> int:
-    """The slot of a row, found by its time if its number is unknown."""
+def slot_of(past: AdjustmentHistory, row: int, ts: int, guess: int) -> int:
+    """The slot of a row, found by its time if its number is unknown. It is often the ``guess``."""
     marks, mark = (past.row, row) if row >= 0 else (past.clock, ts)
     low, high = 0, past.used[0]
+    if guess + 1 < high and marks[guess] <= mark < marks[guess + 1]:
+        return guess
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if marks[middle] <= mark else (low, middle)

@@ -48,9 +48,13 @@ class LabelQueue:
                 kept.append((rows, (row, ts)))
                 continue
             block = _blocks_of(rows, blocks)
-            if (later := block == len(blocks.row)).any():
+            later = block == len(blocks.row)
+            # Labels mostly fall due in order, and a slice copies nothing.
+            due = len(later) - np.count_nonzero(later)
+            now = ~later if later[:due].any() else slice(due)
+            if later.any():
                 kept.append((rest := rows.take(later), _earliest(rest)))
-            taken.append((rows.take(~later), block[~later]))
+            taken.append((rows.take(now), block[now]))
         self._waiting[:], self._earliest = [each[0] for each in kept], [each[1] for each in kept]
         if len(self) > self._capacity:
             self._thin()
@@ -58,9 +62,10 @@ class LabelQueue:
             return None
         rows = Labelled.join([each[0] for each in taken])
         block = np.concatenate([each[1] for each in taken])
-        order = np.lexsort(
-            (rows.due_ts, rows.key, np.where(rows.row < 0, rows.ts, rows.row), block)
-        )
+        if (np.diff(block) >= 0).all() and (np.diff(rows.row) > 0).all():
+            return rows, block
+        place = np.where(rows.row < 0, rows.ts, rows.row)
+        order = np.lexsort((rows.due_ts, rows.key, place, block))
         return _netted(rows.take(order), block[order])
 
     def _thin(self) -> None:

@@ -101,17 +101,22 @@ def count_row(tally: LabelTally, scores: Floats, cells_then: Floats, weight: flo
     for c in range(len(cells_then)):
         rows += cells_then[c]
     for c in range(len(cells_then) if rows else 0):
-        tally.expected[c] += weight * cells_then[c] / rows
+        tally.expected[c] += cells_then[c] * (weight / rows)
     for k in range(len(scores)):
         tally.scores[k] += weight * scores[k]
 
 
 @inlined
-def count_label(tally: LabelTally, cell: int, label: int, row: int, weight: float) -> None:
+def recency(tally: LabelTally, row: int) -> float:
+    """How far a row has faded from the ``counts``."""
+    return float(np.exp2((row - tally.newest[0]) / COUNT_HALF_LIFE))
+
+
+@inlined
+def count_label(tally: LabelTally, cell: int, label: int, weight: float, recent: float) -> None:
     """Count a label or, with a negative weight, take it back."""
     tally.labels[cell, label] = max(tally.labels[cell, label] + weight, 0.0)
-    weight *= 0.5 ** ((tally.newest[0] - row) / COUNT_HALF_LIFE)
-    tally.counts[label] = max(tally.counts[label] + weight, 0.0)
+    tally.counts[label] = max(tally.counts[label] + weight * recent, 0.0)
 
 
 @inlined

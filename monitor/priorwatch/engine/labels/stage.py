@@ -14,6 +14,7 @@ from priorwatch.engine.labels.alerts import LabelAlerts
 from priorwatch.engine.labels.estimation import Refinement
 from priorwatch.engine.labels.expectation import Expectation
 from priorwatch.engine.labels.history import ALL_SCORES, RECENT_ESTIMATES, RECENT_SCORES
+from priorwatch.engine.labels.lessons import Arrivals, Lessons, Terms
 from priorwatch.engine.labels.loss_alarm import LossHistory
 from priorwatch.engine.labels.queue import LabelQueue, fill_decisions
 from priorwatch.engine.labels.scorecard import (
@@ -26,7 +27,7 @@ from priorwatch.engine.labels.scorecard import (
     Scorecard,
 )
 from priorwatch.engine.labels.selection import BY_CLASS, BY_SCORE, RANDOM, Yardstick
-from priorwatch.engine.labels.steering import Arrivals, Lessons, Terms
+from priorwatch.engine.labels.steering import steer
 from priorwatch.engine.labels.trust import BRAKE, BRAKES_AT, LEAST_VARIANCE, Stakes
 from priorwatch.engine.policy.rules import RuleTable
 from priorwatch.engine.records import Policy, Timeline
@@ -120,7 +121,7 @@ class LabelStage:
             ts=rows.ts,
             block=block,
         )
-        steering = self.state.lessons.steer(self._terms, blocks, shares.estimate, aims, new)
+        steering = steer(self.state.lessons, self._terms, blocks, shares.estimate, aims, new)
         self._alerts.read(blocks, block, steering, incidents)
         if len(rows):
             self._ungraded.append((rows, steering.row))
@@ -165,7 +166,7 @@ class LabelStage:
             "waiting": len(self._queue),
             "sample": ("few", "selective", "selective", "random")[kind],
             "chosen_by": {BY_CLASS: "class", BY_SCORE: "score"}.get(kind),
-            "scores": state.scores and list(state.scores),
+            "scores": state.scores and [float(f"{score:.6g}") for score in state.scores],
             "withdrawn": bool(saved <= BRAKES_AT),
             "weights": dict(zip(_WEIGHTS, lessons.mixture.weights.tolist(), strict=True)),
             "so_far": self._measured(SO_FAR, ALL_SCORES),
@@ -175,7 +176,7 @@ class LabelStage:
         if estimated.any():
             report["estimate_then"] = named(estimated / estimated.sum())
             counts = lessons.selection.counts
-            if kind == RANDOM:
+            if kind == RANDOM and counts.any():
                 report["prior"] = named(counts / counts.sum())
             elif kind == BY_CLASS:
                 report["at_least"] = named(np.minimum(counts / estimated.sum(), 1))

@@ -4,9 +4,9 @@ Three rules follow each other, all on labelled rows under the adjustments that s
 
 1. The guarded shift and the fits are *mixed* by exponential weights on log loss plus decision cost,
    at a rate that adapts to the losses' spread (Cesa-Bianchi, Mansour and Stoltz, 2007).
-2. The mix is *trusted*, over the guarded shift, as far as its decisions have cost less. If only
-   flagged rows have labels, what flagging more would save is unseen, so a better fit earns the
-   trust that it would have with no evidence on cost.
+2. The mix is *trusted*, over the guarded shift, as far as its decisions have cost less, and a
+   little for a better fit. If only flagged rows have labels, what flagging more would save is
+   unseen, so a clearly better fit cancels a bad record of cost.
 3. The *brake* withdraws the result if its decisions have cost more than no correction.
 
 Costs are in units of a row's mean stake: what the worst action costs beyond the best.
@@ -32,7 +32,8 @@ HALF_LIVES = np.array([50_000.0, 10_000.0, 10_000.0])
 STRETCHES = np.array([1.0, 128.0, 1.0])
 """For each account, in rows. Within a stretch, savings are not taken to be independent."""
 MOST_PROOF = 5.0
-TRUSTED_FROM, TRUSTED_AT = -0.6, 0.4
+TRUSTED_FROM, TRUSTED_AT = -0.3, 0.7
+FIT_CREDIT = 0.3
 BRAKES_FROM, BRAKES_AT = -1.0, -2.0
 """In standard errors of the saving."""
 FAMILIAR = 3.0
@@ -124,10 +125,10 @@ def reweigh(mixture: Mixture, losses: Floats, rows: float) -> None:
 
 
 @kernel
-def enter(savings: Savings, account: int, cost: float, alternative: float, rows: float) -> None:
-    """Add what the latest labels' decisions cost, and what the alternative's would have."""
+def enter(savings: Savings, account: int, saved: float, rows: float) -> None:
+    """Add what the latest labels, which span ``rows``, have saved."""
     # The variance fades no faster than the sum, so that a verdict lapses unless it is renewed.
-    kept, saved = 0.5 ** (rows / HALF_LIVES[account]), alternative - cost
+    kept = 0.5 ** (rows / HALF_LIVES[account])
     earlier = savings.stretch[account] * np.exp(-rows / STRETCHES[account])
     variance = max(savings.variance[account] * kept + saved * (saved + 2 * earlier), 0.0)
     most = MOST_PROOF * np.sqrt(variance + LEAST_VARIANCE)
@@ -150,10 +151,10 @@ def ramp(value: float, zero: float, one: float) -> float:
 @inlined
 def earned(savings: Savings, by_score: bool) -> float:
     """The share of the mix's departure from the guarded shift that its record lets it apply."""
-    by_cost = proof(savings, TRUST)
-    if by_score:
-        by_cost *= ramp(proof(savings, FIT), 3.0, 1.0) if by_cost < 0 else 1.0
-    return ramp(by_cost, TRUSTED_FROM, TRUSTED_AT)
+    by_cost, by_fit = proof(savings, TRUST), proof(savings, FIT)
+    if by_score and by_cost < 0:
+        by_cost *= ramp(by_fit, 3.0, 1.0)
+    return ramp(by_cost + FIT_CREDIT * min(max(by_fit / 2, -1.0), 1.0), TRUSTED_FROM, TRUSTED_AT)
 
 
 @inlined

@@ -33,7 +33,7 @@ def representative(
         return found
     if not whole:
         _refuse_chosen(raw, known)
-        _refuse_cut_off(raw[known], labels[known])
+        warnings += _refuse_cut_off(raw[known], labels[known])
     if not known.all():
         warnings.append(
             f"{np.count_nonzero(~known):,} reference rows have no label and are left out; "
@@ -62,21 +62,26 @@ def _refuse_chosen(raw: Floats, known: Bools) -> None:
             )
 
 
-def _refuse_cut_off(raw: Floats, labels: Ints) -> None:
+def _refuse_cut_off(raw: Floats, labels: Ints) -> list[str]:
     """Raise if two-class scores pile up against a lowest one, as those above a threshold do.
 
-    A model's own scores thin out toward their low end, or else tie there.
+    A model's own scores mostly thin out toward their low end, or else tie there. A few do neither,
+    so it takes a high cut and many positives as well to refuse. Short of that, it warns.
     """
-    if raw.shape[1] > 2 or len(raw) < 100 or labels.mean() < 0.1 or raw[:, 1].min() < 0.03:
-        return
-    ranked = logit(np.sort(raw[:, 1]))
-    lowest, low, quarter = np.quantile(ranked, [0.002, 0.05, 0.3])
+    if raw.shape[1] > 2 or len(raw) < 100 or labels.mean() < 0.1 or raw[:, 1].min() < 0.01:
+        return []
+    ranked, cut = logit(np.sort(raw[:, 1])), raw[:, 1].min()
+    lowest, low, third = np.quantile(ranked, [0.002, 0.05, 0.3])
     ties = np.count_nonzero(ranked == ranked[0]) / len(ranked)
-    if low - lowest < 0.3 * (quarter - low) and ranked[0] > lowest - 0.1 and ties < 0.04:
-        raise InputError(
-            f"the scores stop short at {raw[:, 1].min():.3g}, as if these were only the rows that "
-            f"were flagged. {_ADVICE}; if this is all traffic, say so with --labels-for all"
-        )
+    if low - lowest >= 0.3 * (third - low) or ranked[0] <= lowest - 0.1 or ties >= 0.04:
+        return []
+    message = (
+        f"the scores stop short at {cut:.3g}, as if these were only the rows that were flagged. "
+        f"{_ADVICE}; if this is all traffic, say so with --labels-for all"
+    )
+    if 0.03 <= cut <= 0.98 and raw[:, 1].max() > 0.9 and labels.mean() > 0.25:
+        raise InputError(message)
+    return [message]
 
 
 def _completed(raw: Floats, labels: Ints, audit: Floats) -> tuple[Ints, Ints, float] | None:

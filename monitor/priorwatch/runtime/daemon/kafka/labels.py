@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.joining.joiner import Joined, Joiner
 from priorwatch.engine.labels.accounts import screen
-from priorwatch.engine.labels.joiner import Joined, Joiner
 from priorwatch.engine.reference.audit import keys_of
 from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME, Coded

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.joining.store import PAGE, EventStore, Page, StoreState, pairs
 from priorwatch.engine.labels import accounts
 from priorwatch.engine.labels.accounts import FATES, SAMPLED_OUT, TOO_LATE, UNKNOWN
-from priorwatch.engine.labels.store import PAGE, EventStore, Page, StoreState, pairs
 from priorwatch.engine.reference.audit import NO_KEY
 from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME, Coded

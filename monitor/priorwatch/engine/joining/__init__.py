@@ -1,0 +1,1 @@
+"""Matching late labels to the events that wait for them."""
