@@ -145,6 +145,4 @@ class LabelSettings(Section):
                 )
         if self.labels_for == "flagged" and self.default_label is not None:
             raise ValueError("a default label gives every row one; leave out --labels-for flagged")
-        if self.labels_for == "flagged" and self.delay is None and not self.by_id:
-            raise ValueError("--labels-for flagged needs --label-delay")
         return self

@@ -146,6 +146,8 @@ def replay(
 ) -> Replayed:
     """Write a replay's files in ``folder``. ``send`` gets each alert."""
     labels = config.labels
+    if labels.labels_for == "flagged" and labels.delay is None and not labels.file:
+        raise InputError("--labels-for flagged needs --label-delay, to say when the labels come")
     twice = config.reference_until is not None or labels.default_label is not None
     copies = copy_pipes([*(logs if twice else ()), *filter(None, [labels.file])], folder)
     fitted = own_baselines(config, partial(read_logs, logs, copies=copies))
