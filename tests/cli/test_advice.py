@@ -102,4 +102,4 @@ def test_the_last_few_rows_are_not_charted_as_a_rate(tmp_path):
     priorwatch("replay", *USE)
     report = Report(tmp_path / "out" / "report.html")
     assert len(report.series("Flagged share", "priorwatch")["y"]) == 10
-    assert len(report.series("Share of class 1", "True rate")["y"]) == 10
+    assert len(report.series("Share of class 1", "By the labels")["y"]) == 10

@@ -35,8 +35,10 @@ def visit(chromium):
     """Opens a file or an address. No page may log an error or reach beyond its own address."""
     tabs = []
 
-    def open_tab(address, width=1280, scheme="light"):
-        page = chromium.new_page(viewport={"width": width, "height": 900}, color_scheme=scheme)
+    def open_tab(address, width=1280, scheme="light", **device):
+        page = chromium.new_page(
+            viewport={"width": width, "height": 900}, color_scheme=scheme, **device
+        )
         tabs.append(Tab(page, address if isinstance(address, str) else address.as_uri()))
         return tabs[-1]
 

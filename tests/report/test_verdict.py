@@ -51,7 +51,7 @@ def test_the_charts_hold_the_timeline_and_the_incident(logs, tmp_path):
         assert shown == pytest.approx(timeline[f"{name}_1"].to_numpy()[blocks], rel=1e-3)
     [span] = report.charts["Share of class 1"]["spans"]
     assert span["x"] == pytest.approx([seconds[-1] - 20_000, seconds[-1]], abs=1500)
-    truth = report.series("Share of class 1", "True rate")["y"]
+    truth = report.series("Share of class 1", "By the labels")["y"]
     assert np.mean(truth[:15]) < 0.025 and np.mean(truth[-15:]) > 0.05
 
 
@@ -111,6 +111,14 @@ def test_without_labels_or_times_the_cost_is_expected_and_the_axis_is_rows(logs,
     assert report.answers["When"].startswith("Since row ")
     assert "labelled" not in report.answers["What it costs"]
     assert report.charts.keys() == graded.charts.keys()
+    for figure in ("Precision", "Recall", "ROC AUC", "Cost"):
+        chart = f"{figure} by period"
+        assert [line["label"] for line in report.charts[chart]["series"]] == [
+            "Expected",
+            "Reference",
+        ]
+        expected, measured = report.series(chart, "Expected"), graded.series(chart, "By the labels")
+        assert np.mean(expected["y"]) == pytest.approx(np.mean(measured["y"]), rel=0.1)
     expected, paid = (each.series("Cumulative cost", "priorwatch") for each in (report, graded))
     assert expected["x"][-1] == 40_000
     assert expected["y"][-1] == pytest.approx(paid["y"][-1], rel=0.2)
@@ -120,7 +128,7 @@ def test_labels_on_high_scores_alone_are_not_taken_for_the_truth(logs, tmp_path)
     reviewed = read(logs() / "stream.parquet")["score"].to_numpy() > 0.02
     stream = altered(logs(), tmp_path, label=lambda labels: pa.array(labels, mask=~reviewed))
     report, _ = replay(logs(), tmp_path, *COSTS, stream=stream)
-    assert "True rate" not in [
+    assert "By the labels" not in [
         line["label"] for line in report.charts["Share of class 1"]["series"]
     ]
     assert "labelled" not in report.answers["What it costs"] and "biased" in report.text
@@ -172,6 +180,56 @@ def test_of_many_segments_the_one_that_moved_leads(logs, tmp_path):
     assert len(report.series("Share of class 1 in segment segment_1", "Estimate")["x"]) > 20
 
 
+def test_a_segment_that_moves_its_whole_model_leads_with_its_own_threshold(logs, tmp_path):
+    folder = logs("--segments", 20, "--prior", 0.03, "--shifted-prior", 0.45, "--rows", 80_000)
+    report, printed = replay(folder, tmp_path, "--segment", "segment", *COSTS)
+    model = read(tmp_path / "summary.json")["models"]["default"]
+    own, wide = (f"{each['raw_threshold']:.3g}" for each in (model["segments"]["segment_1"], model))
+    assert report.headline.startswith("In segment segment_1, class 1 rose")
+    assert printed.splitlines()[1] == report.headline
+    assert "this segment's threshold" in report.answers["What to do"]
+    for text in (report.answers["What to do"], printed):
+        assert f" {own}" in text and f" {wide}" not in text
+    assert own in report.all("td") and "Raw threshold" in report.all("th")
+
+
+def test_the_charts_by_period_hold_the_file_of_periods(logs, tmp_path):
+    report, _ = replay(logs(), tmp_path, *COSTS, "--period", "1h")
+    periods = read(tmp_path / "periods.parquet").slice(0, 11)
+    assert "Performance, in periods of 1 hour" in report.all("h2")
+    rate = report.series("Class 1 by period", "Estimate")
+    shown = dict(zip(("estimate_1", "low_1", "high_1"), (rate["y"], *rate["band"]), strict=True))
+    shown["flagged"] = report.series("Flagged share", "priorwatch")["y"]
+    for chart, column in (("Precision", "precision"), ("Recall", "recall"), ("ROC AUC", "roc_auc")):
+        shown[column] = report.series(f"{chart} by period", "By the labels")["y"]
+        shown[f"expected_{column}"] = report.series(f"{chart} by period", "Expected")["y"]
+        usual = report.series(f"{chart} by period", "Reference")["y"][0]
+        assert usual == pytest.approx(np.mean(shown[column][:5]), rel=0.15)
+    for column, values in shown.items():
+        assert values == pytest.approx(periods[column].to_pylist(), rel=1e-3)
+
+
+def test_the_first_and_last_tenth_are_those_of_the_rows(logs, tmp_path):
+    replay(logs(), tmp_path, *COSTS, stream=altered(logs(), tmp_path, 21_370))
+    flags = read(tmp_path / "scores.parquet")["decision"].to_numpy()
+    costs = read(tmp_path / "summary.json")["models"]["default"]["costs"]
+    wanted = flags[:2137].mean(), flags[-2137:].mean()
+    assert (costs["flagged_start"], costs["flagged_end"]) == pytest.approx(wanted, abs=1 / 2137)
+
+
+@pytest.mark.parametrize("command", ["replay", "estimate"])
+def test_a_few_rows_are_too_few_and_it_says_how_many_it_takes(logs, tmp_path, command):
+    reference = logs() / "reference.parquet"
+    needed = 5 / read(reference)["label"].to_numpy().mean()
+    run = priorwatch(
+        command, altered(logs(), tmp_path, 8), "--reference", reference, "--out", tmp_path
+    )
+    said = re.search(
+        r"too little data to tell: 8 rows, and about (\d+) are needed", run.out.lower()
+    )
+    assert int(said[1]) == pytest.approx(needed, rel=0.05) and "no shift" not in run.out.lower()
+
+
 def test_fit_reports_beside_the_baseline_and_replaces_only_its_own_report(logs, tmp_path):
     fit = ("fit", logs() / "reference.parquet", "--out", tmp_path / "baseline.json")
     for _ in range(2):
@@ -182,8 +240,27 @@ def test_fit_reports_beside_the_baseline_and_replaces_only_its_own_report(logs, 
     assert re.search(rf"\n  1 .* {rows}\n", run.out)
     assert {"Calibration", "ROC curve", "Cost curve"} <= report.charts.keys()
     (tmp_path / "report.html").write_text("my notes")
+    assert f"report in {tmp_path / 'baseline-report.html'}" in priorwatch(*fit).out
+    (tmp_path / "baseline-report.html").write_text("more notes")
     assert "no report was written" in priorwatch(*fit).err
     assert (tmp_path / "report.html").read_text() == "my notes"
+
+
+def test_fit_keeps_the_report_of_a_replay(logs, tmp_path):
+    report, _ = replay(logs(), tmp_path)
+    priorwatch("fit", logs() / "reference.parquet", "--out", tmp_path / "baseline.json")
+    assert Report(tmp_path / "report.html").text == report.text
+    assert "an alert follows" in Report(tmp_path / "baseline-report.html").headline
+
+
+def test_fit_says_what_its_shares_are_where_they_are_not_the_files(logs, tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(2000) % 100
+    odds = np.exp(rng.normal(size=(2000, 100)) + 3 * np.eye(100)[labels] + rng.normal(0, 0.1, 100))
+    columns = {f"p_{k}": odds[:, k] / odds.sum(axis=1) for k in range(100)}
+    pq.write_table(pa.table(columns | {"label": labels}), tmp_path / "equal.parquet")
+    run = priorwatch("fit", tmp_path / "equal.parquet", "--out", tmp_path / "baseline.json")
+    for text in (run.out, Report(tmp_path / "report.html").text):
+        assert "mean calibrated scores. By the labels, each class has 1.0%" in text
 
 
 def test_a_baseline_from_a_training_prior_is_not_graded(logs, tmp_path):
@@ -207,7 +284,7 @@ def test_evaluate_reports_the_figures_that_it_prints_as_json(logs, tmp_path):
     [
         ("score,label\n0.1,0\n0.2,0\n", "right on 100.0% of rows, but"),
         ("p_a,p_b,p_c,label\n.8,.1,.1,a\n.8,.1,.1,b\n", "right on 50.0% of rows"),
-        ("y_true,y_pred\n" + "1,1\n2,2\n3,2\n" * 5 + "50,49\n", "On extreme values"),
+        ("y_true,y_pred\n" + "1,1\n2,2\n3,2\n" * 5 + "50,49\n", "caught 1 of 6 extreme values"),
         ("y_true,y_pred\n1,1\n2,2\n3,2\n", "No true value is extreme"),
     ],
 )
@@ -215,6 +292,19 @@ def test_evaluate_has_a_verdict_for_every_kind_of_log(tmp_path, log, headline):
     (tmp_path / "log.csv").write_text(log)
     priorwatch("evaluate", tmp_path / "log.csv", "--out", tmp_path)
     assert headline in Report(tmp_path / "report.html").headline
+
+
+def test_a_forecast_without_skill_is_not_said_to_catch_extremes(tmp_path):
+    y = np.random.default_rng(0).standard_t(3, 2000)
+    table = pa.table({"y_true": y, "y_pred": np.full(2000, np.median(y))})
+    pq.write_table(table, tmp_path / "log.parquet")
+    run = priorwatch("evaluate", tmp_path / "log.parquet", "--json", "--out", tmp_path)
+    figures, report = json.loads(run.out), Report(tmp_path / "report.html")
+    assert (
+        figures["no_skill_recall"] == pytest.approx(figures["recall"]) and figures["recall"] > 0.3
+    )
+    assert report.headline == f"The forecasts caught 0 of {figures['events']} extreme values"
+    assert f"always forecasting the median gets {figures['recall']:.1%}" in report.text
 
 
 def test_evaluate_without_labels_says_what_to_expect(logs, tmp_path):

@@ -12,12 +12,14 @@ from priorwatch.engine.shift.detectability import detectability
 from priorwatch.errors import InputError
 from priorwatch.report.markup import FILE, is_foreign
 from priorwatch.report.reference import (
+    KIND,
     LOSSES,
     MOST_CLASSES,
     MOST_MODELS,
     describe,
     detection_rows,
     reference_page,
+    share_note,
 )
 from priorwatch.report.variation import normal_variation
 from priorwatch.runtime.loading import read_baselines
@@ -60,13 +62,15 @@ def run(args: Namespace) -> int:
     )
     inputs += [model.reference or "" for model in config.models.values()]
     # The report's place is not one that the user chose, so nothing of theirs is replaced there.
-    report = out.parent / FILE
-    reporting = report != out and not is_foreign(report)
-    with staged(out.parent, [out.name, *[FILE] * reporting], inputs) as folder:
+    places = (out.parent / name for name in (FILE, f"{out.stem}-{FILE}"))
+    report = next((path for path in places if path != out and not is_foreign(path, KIND)), None)
+    with staged(out.parent, [out.name, *([report.name] if report else [])], inputs) as folder:
         baselines = read_baselines(config, files=logs)
         (folder / out.name).write_bytes(dump_baselines(baselines))
-        if reporting:
-            (folder / FILE).write_bytes(reference_page(baselines, config.monitor, sources(logs)))
+        if report:
+            (folder / report.name).write_bytes(
+                reference_page(baselines, config.monitor, sources(logs))
+            )
     for index, (name, baseline) in enumerate(baselines.items()):
         if index < MOST_MODELS:
             say(describe(name, baseline), *_calibration(baseline))
@@ -77,10 +81,10 @@ def run(args: Namespace) -> int:
     if len(baselines) > MOST_MODELS:
         say(f"and {count(len(baselines) - MOST_MODELS, 'more model')}")
     say(f"baseline in {out}")
-    if reporting:
+    if report:
         say(f"report in {report}")
     else:
-        warn([f"no report was written: {report} is another file"])
+        warn([f"no report was written: {out.parent / FILE} is another file"])
     return 0
 
 
@@ -118,4 +122,4 @@ def _detection(baseline: Baseline, settings: MonitorSettings) -> list[str]:
     rows += detection_rows(found)
     title = f"smallest shifts that alert, at one false alarm per {settings.false_alarms:,} rows:"
     more = [f"  and {len(found) - MOST_CLASSES:,} commoner classes"] * (len(found) > MOST_CLASSES)
-    return ["", title, *table(rows), *more]
+    return ["", title, *table(rows), *more, *filter(None, [share_note(baseline)])]

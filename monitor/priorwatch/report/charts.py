@@ -68,4 +68,6 @@ def chart(
         return None
     data = msgspec.json.encode({"series": shown, "x": x, "y": y, **more}).decode()
     style = f"div.chart.{more.get('size', 'usual')}"
-    return card(title, note, el(style, data_chart=data, role="img", aria_label=title))
+    return card(
+        title, note, el(style, data_chart=data, role="group", aria_label=title, tabindex="0")
+    )

@@ -19,7 +19,7 @@ from priorwatch.report.markup import (
 from priorwatch.report.scores import curve_charts
 from priorwatch.report.tables import MOST_ROWS, rest
 from priorwatch.report.verdict import Verdict
-from priorwatch.words import capital, clip, count, number, percent, threshold, title
+from priorwatch.words import clip, count, number, percent, threshold, title
 
 Facts = Mapping[str, Any]
 
@@ -104,7 +104,15 @@ def evaluation_page(
 
 
 def _leading(facts: Facts, figures: Figures) -> Iterator[tuple[str, str, str]]:
-    for key, note in _LEADING.items():
+    notes = _LEADING
+    if events := figures.get("events"):
+        yield "Extremes caught", number(figures["caught_events"]), f"of {events:,}"
+        floor = percent(figures["no_skill_recall"])
+        notes = notes | {
+            "recall": f"by utility; always forecasting the median gets {floor}",
+            "precision": "by utility, on the forecasts that are extreme",
+        }
+    for key, note in notes.items():
         if (value := figures.get(key)) is not None:
             macro = (
                 key in ("precision", "recall") and "flagged" not in figures and "classes" in facts
@@ -167,16 +175,21 @@ def _judge(facts: Facts, figures: Figures) -> Verdict:
 
 def _judge_forecast(facts: Facts, figures: Figures) -> Verdict:
     get = figures.get
-    headline = f"On extreme values, recall is {percent(get('recall'))}"
-    headline += f" and precision {percent(get('precision'))}"
-    if why := figures.reasons.get("recall") or figures.reasons.get("precision"):
-        headline = capital(why)
+    headline, worth = "No true value is extreme", ""
+    if events := get("events"):
+        caught = number(get("caught_events"))
+        headline = f"The forecasts caught {caught} of {count(events, 'extreme value')}"
+        worth = (
+            f"Recall by utility, which gives part marks, is {percent(get('recall'))}; always "
+            f"forecasting the median gets {percent(get('no_skill_recall'))}. "
+        )
     answers = {
         "What was measured": f"{count(facts['rows'], 'forecast')}. A value is extreme from a "
         f"relevance of {facts['event_relevance']:g}.",
         "Over all rows": f"The mean absolute error is {number(get('mae'))}, and the root mean "
         f"squared error {number(get('rmse'))}.",
-        "What it is worth": f"The mean utility is {number(get('mean_utility'), 3)}, from -1 to 1.",
+        "What it is worth": f"{worth}The mean utility is {number(get('mean_utility'), 3)}, "
+        "on a scale from -1 to 1.",
         "What to do": "Compare models by SERA and utility: ordinary errors hide the extremes.",
     }
     return Verdict("Regression", "quiet", headline, answers)

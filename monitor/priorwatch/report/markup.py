@@ -13,7 +13,8 @@ from priorwatch.words import clip
 
 FILE = "report.html"
 _MARK = '<!doctype html><html lang="en"><meta name="generator" content="priorwatch">'
-_LONGEST_TEXT = 600
+_LONGEST_TEXT, _LONGEST_HEAD = 600, 2**16
+_NARROW_COLUMNS = 4
 
 Part: TypeAlias = "str | Iterable[Part] | None"
 
@@ -90,11 +91,15 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Part]], left_out: str = "
     """A heading that starts with ``>`` is of figures, which are aligned to the right."""
     styles = [".figure" * name.startswith(">") for name in head]
     top = (el(f"th{style}", name.lstrip(">")) for name, style in zip(head, styles, strict=True))
-    body = (
-        el("tr", (el(f"td{style}", cell) for cell, style in zip(row, styles, strict=True)))
-        for row in rows
-    )
-    content = el("table", el("thead", el("tr", top)), el("tbody", body))
+    # On a narrow screen a wide table's rows become lists, so each cell carries its heading.
+    wide = sum(map(bool, head)) > _NARROW_COLUMNS
+    labels = [name.lstrip(">") if wide else None for name in head]
+
+    def line(row: Sequence[Part]) -> Html:
+        cells = zip(row, styles, labels, strict=True)
+        return el("tr", (el(f"td{style}", cell, data_label=label) for cell, style, label in cells))
+
+    content = el("table" + ".wide" * wide, el("thead", el("tr", top)), el("tbody", map(line, rows)))
     return el("div", el("div.scroll", content, tabindex="0"), left_out and el("p.rest", left_out))
 
 
@@ -137,12 +142,13 @@ def document(
     return page.encode(errors="replace")
 
 
-def is_foreign(path: Path) -> bool:
-    """Whether something other than a report of priorwatch's is at ``path``."""
+def is_foreign(path: Path, kind: str) -> bool:
+    """Whether something other than a report of that ``kind`` is at ``path``."""
     if not path.is_file():
         return path.exists()
     with path.open("rb") as file:
-        return file.read(len(_MARK)) != _MARK.encode()
+        start = file.read(_LONGEST_HEAD)
+    return not (start.startswith(_MARK.encode()) and el("span.kind", kind).encode() in start)
 
 
 @cache
@@ -150,7 +156,7 @@ def _assets() -> tuple[str, str]:
     def read(*names: str) -> str:
         return "\n".join((Path(__file__).parent / "assets" / n).read_text("utf-8") for n in names)
 
-    script = read("uplot/uPlot.iife.min.js", "charts.js", "page.js", "live.js")
+    script = read("uplot/uPlot.iife.min.js", "charts.js", "controls.js", "page.js", "live.js")
     return read("uplot/uPlot.min.css", "page.css"), f"/* uPlot\n{read('uplot/LICENSE')}*/\n{script}"
 
 

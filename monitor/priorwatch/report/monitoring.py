@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from priorwatch.arrays import Floats
 from priorwatch.engine.catalog import Catalog
 from priorwatch.report import scores, tables
 from priorwatch.report.canary import canary_section
@@ -19,11 +20,12 @@ from priorwatch.report.markup import (
     section,
     tiles,
 )
-from priorwatch.report.population import Population, Record, gather
+from priorwatch.report.periods import period_charts, period_length
+from priorwatch.report.population import DRIFTS, Population, Record, gather
 from priorwatch.report.timeline import OverTime
 from priorwatch.report.trace import Trace
 from priorwatch.report.verdict import Verdict, badge, judge, judge_run
-from priorwatch.report.verdict.changes import onset
+from priorwatch.report.verdict.changes import gist, onset
 from priorwatch.words import clip, count, title
 
 _MOST_MODELS = 5
@@ -38,6 +40,8 @@ _RIVALS = {"priorwatch": "priorwatch", "calibrated": "Calibrated only", "raw": "
 
 CurvesByRule = Callable[[str, Collection[str]], Mapping[str, scores.Curves]]
 """Given a model and some rules, their curves on the stream's own labels."""
+PeriodsOf = Callable[[Population], Mapping[str, Floats]]
+"""The columns of ``periods.parquet`` for a model or a segment, and each period's ``middle`` row."""
 
 
 class Run(NamedTuple):
@@ -53,6 +57,7 @@ class Run(NamedTuple):
     policies: Sequence[Record] = ()
     curves: CurvesByRule = lambda model, rules: {}
     canaries: Sequence[Record] = ()
+    periods: PeriodsOf = lambda population: {}
 
 
 def finished_run(
@@ -60,6 +65,7 @@ def finished_run(
     catalog: Catalog,
     traces: Mapping[str, Trace],
     curves: CurvesByRule,
+    periods: PeriodsOf,
 ) -> Run:
     """A replay, from its summary."""
     models = summary["models"].values()
@@ -75,6 +81,7 @@ def finished_run(
         examples=summary["rejected_examples"],
         warnings=summary["warnings"],
         curves=curves,
+        periods=periods,
         canaries=summary["canaries"],
     )
 
@@ -92,7 +99,7 @@ def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay")
             model.model.name,
             (el("b", model.name), pill(*badge(model.lead))),
             opening(judge(model), heading="h2"),
-            _priors(model, *_OTHERS),
+            _priors(model, run, *_OTHERS),
             _effects(model, run, _OTHERS[0]),
         )
         for model in models[1:_MOST_MODELS]
@@ -109,7 +116,7 @@ def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay")
         grid(tables.standings(models, "model", links=live), columns=1) if many else None,
         canary_section(run.canaries),
         el("h2.model", f"Model {models[0].name}") if many else None,
-        _priors(models[0], *_LEAD) if models else None,
+        _priors(models[0], run, *_LEAD) if models else None,
         grid(incidents, columns=1),
         _effects(models[0], run, _LEAD[0]) if models else None,
         section("Other models", others),
@@ -148,7 +155,12 @@ def _also(run: Run, told: str | None) -> Part:
 
 def _mention(alert: Record, name_model: bool) -> str:
     where = tables.scope(alert, name_model=name_model)
-    return f"{title(alert['kind']).lower()}{where and f' in {where}'} since {onset(alert)}"
+    if alert["kind"] in (*DRIFTS, "performance"):
+        what = (
+            "worse performance" if alert["kind"] == "performance" else title(alert["kind"]).lower()
+        )
+        return f"{what}{where and f' in {where}'} since {onset(alert)}"
+    return f"{where and f'in {where}, '}{gist(alert)}"
 
 
 def _held(model: Population) -> list[Population]:
@@ -158,18 +170,18 @@ def _held(model: Population) -> list[Population]:
     return [each for each in model.segments if each.status["frozen"]]
 
 
-def _priors(model: Population, points: int, smalls: int) -> Iterator[Part]:
+def _priors(model: Population, run: Run, points: int, smalls: int) -> Iterator[Part]:
     lead, top = model.lead, []
     for population in dict.fromkeys((lead, model)):
-        if charts := _over_time(population, points):
+        if charts := _over_time(population, run, points):
             where = f" in segment {population.name}" if population.segment else " in all segments"
-            name = population.moved[0]
+            name = population.charted[0]
             heading = f"Share of class {clip(name)}" + where * bool(model.segments)
             top.append(charts.prior(name, heading, "large"))
     yield section("Class shares over time", top)
     if not model.binary:
-        small = _over_time(model, _SMALL_POINTS)
-        others = [name for name in model.classes if name != model.moved[0]]
+        small = _over_time(model, run, _SMALL_POINTS)
+        others = model.charted[1:]
         names = others[: smalls if len(model.moved) > _ROW + 1 else _ROW]
         yield grid(map(small.prior, names) if small else None, columns=_ROW)
         yield grid(tables.classes(model), columns=1)
@@ -177,12 +189,18 @@ def _priors(model: Population, points: int, smalls: int) -> Iterator[Part]:
         yield section("By segment", tables.standings(model.segments, "segment"))
         rest = [each for each in model.segments[: smalls + 1] if each is not lead]
         moved = sum(bool(each.urgency) for each in rest)
-        yield grid(map(_segment_chart, rest[: smalls if moved > _ROW else _ROW]), columns=_ROW)
+        yield grid(
+            (_segment_chart(each, run) for each in rest[: smalls if moved > _ROW else _ROW]),
+            columns=_ROW,
+        )
 
 
 def _effects(model: Population, run: Run, points: int) -> Iterator[Part]:
-    if charts := _over_time(model, points):
-        cut = (_over_time(model.lead, points) or charts).threshold()
+    if charts := _over_time(model, run, points):
+        if charts.periods:
+            heading = f"Performance, in periods of {period_length(model)}"
+            yield section(heading, period_charts(model, charts), columns=_ROW)
+        cut = (_over_time(model.lead, run, points) or charts).threshold()
         yield section("Decisions and their cost", cut, charts.flagged(), charts.costs(), columns=2)
     yield grid(tables.rules(model), columns=1)
     curves = run.curves(model.model.name, _RIVALS)
@@ -195,10 +213,12 @@ def _effects(model: Population, run: Run, points: int) -> Iterator[Part]:
     yield grid(graded, columns=_ROW)
 
 
-def _over_time(population: Population, points: int) -> OverTime | None:
-    return OverTime(population, population.columns, points) if population.columns else None
+def _over_time(population: Population, run: Run, points: int) -> OverTime | None:
+    if not population.columns:
+        return None
+    return OverTime(population, population.columns, points, run.periods(population))
 
 
-def _segment_chart(segment: Population) -> Part:
-    charts, name = _over_time(segment, _SMALL_POINTS), segment.moved[0]
+def _segment_chart(segment: Population, run: Run) -> Part:
+    charts, name = _over_time(segment, run, _SMALL_POINTS), segment.charted[0]
     return charts.prior(name, f"{segment.name}: class {clip(name)}") if charts else None

@@ -23,6 +23,7 @@ CLEAR = 1.2
 """When one class of many grows, the rest all shrink a little. A move under this is not named."""
 
 DRIFTS = ("prior_shift", "other_drift")
+_MOST_CHARTED = 7
 _MINOR_CAUSES = ("clock_skew", "labels_lost")
 
 
@@ -119,7 +120,7 @@ class Population:
         """Larger for what should be read first."""
         return max(
             urgency_of(self.incident) if self.incident else Urgency.CALM,
-            Urgency.CONTRADICTED if self.status.get("contradiction") else Urgency.CALM,
+            Urgency.CONTRADICTED if self.status.get("labels_contradict") else Urgency.CALM,
             Urgency.MOVED if self.state in ("shifted", "drifted", "unreliable") else Urgency.CALM,
             Urgency.CALM if all(map(is_notice, self.incidents)) else Urgency.ENDED,
         )
@@ -160,6 +161,13 @@ class Population:
         low, usual, high = (self.status[key] for key in ("low", "reference", "high"))
         clear = [k for k in self.classes if not low[k] / CLEAR <= usual[k] <= high[k] * CLEAR]
         return clear or self.classes[:1]
+
+    @property
+    def charted(self) -> list[str]:
+        """The classes that may get a chart: the one that leads, then those that moved most."""
+        found = self.status.get("labels_contradict")
+        first = [found["class"]] if found else []
+        return list(dict.fromkeys([*first, self.moved[0], *self.classes]))[:_MOST_CHARTED]
 
     def paid(self, rule: str) -> float | None:
         """What a way of deciding cost in all, if labels that can be trusted tell."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.shift.detectability import Detectable, detectability
 from priorwatch.report import scores
@@ -27,6 +29,7 @@ from priorwatch.report.verdict.changes import STATES
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.words import about, capital, clip, count, percent, title
 
+KIND = "Baseline"
 MOST_MODELS = 10
 MOST_CLASSES = 20
 LOSSES = ("log_loss", "brier", "calibration_error")
@@ -37,6 +40,18 @@ def describe(name: str, baseline: Baseline) -> str:
     source = count(baseline.rows, "reference row") if baseline.rows else "a training prior"
     segments = f", {count(len(baseline.segments), 'segment')}" if baseline.segments else ""
     return f"model {name}: {len(baseline.classes.names):,} classes{segments}, from {source}"
+
+
+def share_note(baseline: Baseline) -> str:
+    """What the shares are, if they are not quite the labels' own."""
+    sample = baseline.sample
+    labelled = np.bincount(sample.labels, sample.weights, len(baseline.prior))
+    labelled = labelled / labelled.sum()
+    if "before" not in baseline.quality or np.abs(labelled / baseline.prior - 1).max() < 0.02:
+        return ""
+    low, high = percent(labelled.min()), percent(labelled.max())
+    own = f"each class has {low}" if low == high else f"they run from {low} to {high}"
+    return f"The shares that are watched are mean calibrated scores. By the labels, {own}."
 
 
 def detection_rows(found: Sequence[Detectable]) -> list[list[str]]:
@@ -83,7 +98,7 @@ def reference_page(
             parts.append((opening(verdict), body))
     left_out = rest(len(names), MOST_MODELS, "model")
     others = section("Other models", parts[1:], left_out and el("p.rest", left_out))
-    return document("Baseline", [source, count(len(names), "model")], headline, parts[0], others)
+    return document(KIND, [source, count(len(names), "model")], headline, parts[0], others)
 
 
 def _judge(name: str, baseline: Baseline, found: Sequence[Detectable]) -> Verdict:
@@ -147,6 +162,7 @@ def _model(
     yield tiles(_figures(baseline))
     head = "Class", ">Share", ">Rise to", ">Rows", ">Fall to", ">Rows", ">Rows for doubled odds"
     note = f"With the median delay, at one false alarm per {settings.false_alarms:,} rows."
+    note = f"{note} {share_note(baseline)}" if found else note
     left_out = rest(len(found), MOST_CLASSES, "class", ", all commoner")
     content = table(head, detection_rows(found), left_out)
     if found:

@@ -100,11 +100,11 @@ def mixture(own: Population) -> Html | None:
     where = f" in segment {own.name}" if own.segment else ""
     lines = [
         series("Observed", "main", places, observed, "bars"),
-        series("Fitted mixture", "truth", places, fitted, "dots") if fitted.any() else None,
+        series("Best mix of classes", "truth", places, fitted, "dots") if fitted.any() else None,
         series("Reference", "idle", places, usual, "dots") if baseline.rows else None,
     ]
-    note = "Where the mixture meets the bars, a change of class shares explains the recent scores."
-    return _by_cell(baseline, f"Scores against the fitted mixture{where}", note, lines, own.classes)
+    note = "Where the dark dots meet the bars, some mix of the reference's classes explains them."
+    return _by_cell(baseline, f"Recent scores{where}", note, lines, own.classes)
 
 
 def class_scores(baseline: Baseline) -> Html | None:

@@ -74,11 +74,11 @@ def standings(populations: Sequence[Population], noun: str, *, links: bool = Fal
     cuts = any(each.lead.thresholds and not each.lead.segments for each in shown)
     head = [capital(noun), "State", *["Class"] * (not binary), ">Reference"]
     head += [">At the end" if shown[0].finished else ">Now", ">95% interval"]
-    head += [*[">Raw threshold"] * cuts, "Since", ">Rows", *[">Cost"] * graded]
+    head += [*[">Raw threshold"] * cuts, "Since", ">Rows", *[">Cost change"] * graded]
     note = f"{pressing:,} of {count(len(populations), noun)} moved or had an incident."
     note += f" Shares are of class {clip(shown[0].classes[0])}." * binary
     note += " Thresholds are proposed, not applied." * (cuts and shown[0].model.limits.shadow)
-    note += " Cost is against doing nothing." * graded
+    note += " The cost is compared with doing nothing." * graded
     left_out = rest(len(populations), len(shown), noun)
     return card(f"{capital(noun)}s", note, table(head, map(row, shown), left_out))
 

@@ -7,7 +7,7 @@ from priorwatch.engine.alerts.observation import Observation, moved_classes
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.shift.lifecycle import Phase
-from priorwatch.words import CONTESTED, move, percent, span
+from priorwatch.words import CONTESTED, move, percent, shares_apart, span
 
 _NAMED, _DETAILED = 3, 20
 
@@ -48,8 +48,8 @@ def describe_drift(seen: Observation, baseline: Baseline, again: bool) -> Text:
     elif seen.reshaped >= 0.02:
         facts.append(f"about {seen.reshaped:.0%} of rows score in other ranges than usual")
     if not facts or not 1 / 1.1 < seen.level[k] / seen.usual_level[k] < 1.1:
-        change = move(seen.usual_level[k], seen.level[k])
-        facts.append(f"the mean probability of class {names[k]} went {change}")
+        old, new = shares_apart(seen.usual_level[k], seen.level[k])
+        facts.append(f"the mean probability of class {names[k]} went from {old} to {new}")
     details = _details(seen, names, moved_classes(seen)) | {"misfit": seen.misfit}
     if broken:
         opening = "the scores look broken"
@@ -60,7 +60,7 @@ def describe_drift(seen: Observation, baseline: Baseline, again: bool) -> Text:
         opening += ", but not as a new mix of classes would change them"
         advice = (
             f"class {names[k]} is now about {percent(seen.estimate[k])} "
-            f"({span(seen.low[k], seen.high[k])}); check the model's inputs, and send labels"
+            f"({span(seen.low[k], seen.high[k])}); check the model's inputs and version"
         )
     return f"{opening}; {', and '.join(facts)}; {advice}", details
 

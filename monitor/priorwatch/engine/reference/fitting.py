@@ -125,8 +125,8 @@ def _fit(
         r2, too_weak = np.full((len(classes), len(GRID)), 0.4), False
     if too_weak:
         warnings.append(
-            "the scores say too little about the class to reveal its prior; "
-            "this model is left uncorrected unless late labels arrive"
+            "the scores say too little about the class to show a shift, "
+            "so only late labels can correct this model"
         )
 
     digest = hashlib.sha256(repr((classes.names, scale, segment_names)).encode())

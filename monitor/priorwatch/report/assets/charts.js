@@ -3,6 +3,7 @@
 
 const HEIGHTS = { large: 320, usual: 250, small: 170 };
 const DAY = 86400;
+const NEAR = 16; // pixels
 
 const digits = (most, notation) =>
   new Intl.NumberFormat("en-US", { maximumSignificantDigits: most, notation }).format;
@@ -85,7 +86,8 @@ function widthOfTicks(_, labels) {
   return 16 + 7 * Math.max(2, ...(labels ?? []).map((label) => label.length));
 }
 
-function shade(plot, spans) {
+// Only the large chart is washed in an incident's colour. The others have a strip along the top.
+function shade(plot, { spans = [], size }) {
   const { ctx, bbox } = plot;
   ctx.save();
   ctx.beginPath();
@@ -94,36 +96,48 @@ function shade(plot, spans) {
   for (const { x, tone } of spans) {
     const [from, to] = x.map((value) => plot.valToPos(value, "x", true));
     const width = Math.max(to - from, 2 * devicePixelRatio);
-    ctx.fillStyle = `${paint(tone)}1c`;
-    ctx.fillRect(from, bbox.top, width, bbox.height);
+    ctx.fillStyle = `${paint(tone)}14`;
+    if (size === "large") ctx.fillRect(from, bbox.top, width, bbox.height);
     ctx.fillStyle = paint(tone);
     ctx.fillRect(from, bbox.top, width, 3 * devicePixelRatio);
   }
   ctx.restore();
 }
 
+/** Which of a line's points the cursor at `x` stands for, or -1 if the line has none there. */
+function pointAt(plot, line, x) {
+  const gaps = line.x.map((each) => Math.abs(each - x));
+  const nearest = gaps.indexOf(Math.min(...gaps));
+  const inside = line.x[0] <= x && x <= line.x.at(-1);
+  if (line.shape === "dash") return inside && new Set(line.y).size === 1 ? 0 : -1;
+  if (line.shape === "step" && inside) return line.x.findLastIndex((each) => each <= x);
+  const pixels = Math.abs(plot.valToPos(line.x[nearest], "x") - plot.valToPos(x, "x"));
+  return pixels <= (inside || line.shape === "dots" ? NEAR : 1) ? nearest : -1;
+}
+
 function explain(plot, spec, tip) {
   const { left, idx } = plot.cursor;
-  tip.hidden = left < 0 || idx == null;
+  const [xs] = plot.data;
+  const [first, last] = [xs[0], xs.at(-1)].map((end) => plot.valToPos(end, "x"));
+  tip.hidden = left < 0 || idx == null || (!spec.names && (left < first - NEAR || left > last + NEAR));
   if (tip.hidden) return;
-  const x = plot.data[0][idx];
+  const x = xs[idx];
   const format = VALUES[spec.y[1]];
   const lines = spec.series.flatMap((line) => {
-    const gaps = line.x.map((each) => Math.abs(each - x));
-    const at = gaps.indexOf(Math.min(...gaps));
-    const sloping = line.shape === "dash" && new Set(line.y).size > 1;
-    if (line.y[at] === null || sloping) return [];
+    const at = pointAt(plot, line, x);
+    if (at < 0 || line.y[at] === null) return [];
     const ends = line.band ? ` (${line.band.map((end) => format(end[at])).join(" to ")})` : "";
     return [key(`${line.colour} ${line.shape}`, `${line.label}: ${format(line.y[at])}${ends}`)];
   });
   const place = spec.names ? spec.names[Math.round(x)] : VALUES[spec.x[1]](x);
   tip.replaceChildren(make("b", "", place), ...lines);
+  tip.hidden = !lines.length;
   const room = plot.over.clientWidth - tip.offsetWidth;
   tip.style.left = `${left + 14 < room ? left + 14 : Math.max(left - 14 - tip.offsetWidth, -40)}px`;
 }
 
-function legend({ series, spans = [] }) {
-  const kinds = new Map(spans.map(({ label, tone }) => [label, tone]));
+function legend({ series, spans = [], size }) {
+  const kinds = new Map(spans.map(({ label, tone }) => [size === "large" ? label : "Incident", tone]));
   return make(
     "div",
     "legend",
@@ -132,11 +146,15 @@ function legend({ series, spans = [] }) {
   );
 }
 
-function yRange(spec, least, most) {
-  if (spec.top) return [0, spec.top];
-  const [low, high] = spec.float && least < most ? [least, most] : [Math.min(least, 0), Math.max(most, 0)];
+function yRange(plot, spec, least, most) {
+  const [first, last] = plot.series[0].idxs;
+  const zoomed = plot.cursor.drag.x && (first > 0 || last < plot.data[0].length - 1);
+  if (spec.top && !zoomed) return [0, spec.top];
+  const free = (spec.float || zoomed) && least < most;
+  const [low, high] = free ? [least, most] : [Math.min(least, 0), Math.max(most, 0)];
+  const ceiling = (spec.y[1] === "share" || spec.float) && high <= 1 ? 1 : Infinity;
   const margin = 0.08 * (high - low) || 1;
-  return [low >= 0 ? Math.max(low - margin, 0) : low - margin, high + margin];
+  return [low >= 0 ? Math.max(low - margin, 0) : low - margin, Math.min(high + margin, ceiling)];
 }
 
 /** Fills `box` with the chart that its `data-chart` describes, and returns the plot. */
@@ -155,7 +173,7 @@ function draw(box) {
   }
   const small = spec.size === "small";
   const fixed = spec.names ? [-0.6, spec.names.length - 0.4] : spec.range;
-  const tip = Object.assign(make("div", "tip"), { hidden: true });
+  const tip = Object.assign(make("div", "tip"), { hidden: true, role: "status" });
   const options = {
     width: box.clientWidth,
     height: HEIGHTS[spec.size ?? "usual"],
@@ -165,13 +183,14 @@ function draw(box) {
     tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC"),
     scales: {
       x: { time: spec.x[1] === "time", ...(fixed && { range: fixed }) },
-      y: { range: (_, least, most) => yRange(spec, least ?? 0, most ?? 1) },
+      y: { range: (plot, least, most) => yRange(plot, spec, least ?? 0, most ?? 1) },
     },
     axes: [{ size: 26, space: 60, ...axis(small ? ["", spec.x[1]] : spec.x, spec.names) }, { ...axis(spec.y), size: widthOfTicks, space: small ? 24 : 32 }],
     legend: { show: false },
     cursor: { y: false, points: { show: false }, drag: { x: !fixed } },
     hooks: {
-      drawAxes: [(plot) => shade(plot, spec.spans ?? [])],
+      drawAxes: [(plot) => shade(plot, spec)],
+      setScale: [(plot) => box.classList.toggle("zoomed", isZoomedIn(plot))],
       setCursor: [(plot) => explain(plot, spec, tip)],
     },
   };
@@ -179,5 +198,6 @@ function draw(box) {
   const plot = new uPlot(options, uPlot.join(tables), box);
   plot.over.append(tip);
   if (!small) box.prepend(legend(spec));
+  addControls(box, plot);
   return plot;
 }

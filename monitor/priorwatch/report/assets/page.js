@@ -26,3 +26,13 @@ function drawAll() {
 
 drawAll();
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);
+
+// Paper cannot be unfolded, and has a width of its own.
+let folded = [];
+addEventListener("beforeprint", () => {
+  folded = [...document.querySelectorAll("details:not([open])")];
+  folded.forEach((each) => (each.open = true));
+  drawAll();
+});
+addEventListener("afterprint", () => folded.forEach((each) => (each.open = false)));
+matchMedia("print").addEventListener("change", drawAll);

@@ -102,4 +102,6 @@ def _whole_log(log: WholeLog) -> str:
         line += ", from {} to {} by period".format(*map(percent, log.extremes))
     if log.actual is not None:
         line += f"; {percent(log.actual)} by the labels"
-    return line + ("; flagged {} -> {}".format(*map(percent, log.flagged)) if log.flagged else "")
+    if log.flagged:
+        line += "; flagged {} -> {}".format(*map(percent, log.flagged))
+    return line + f", and {percent(log.peak)} at most" * bool(log.peak)

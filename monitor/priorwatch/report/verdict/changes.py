@@ -57,6 +57,9 @@ def headline(situation: Situation) -> str:
         return f"the class shares have shifted, most of all that of class {clip(share.name)}"
     if topic == "shifted":
         return _move(share.name, share.reference, share.estimate)
+    if topic == "drifted" and share.apart:
+        moved = _move(share.name, share.reference, share.estimate, "about ")
+        return f"{moved}, and the scores changed in other ways too"
     if topic == "ended":
         return _ended(situation)
     if topic == "accepted" or (topic == "stable" and share.apart):
@@ -85,9 +88,6 @@ def remark(situation: Situation) -> str:
 
 def evidence(situation: Situation) -> list[str]:
     """Clauses on whatever leads, if that is not the class shares."""
-    found = situation.population.status.get("contradiction")
-    if situation.topic == "labels" and found:
-        return [found["message"].partition(": ")[2].partition(". ")[0]]
     if situation.topic != situation.standing and situation.incident:
         return [situation.incident["message"]]
     if ending := situation.ending:
@@ -104,7 +104,7 @@ def what_changed(situation: Situation) -> str:
         return _sentences([*said, "too few rows of the rarer classes can have come to tell"])
     if standing in ("drifted", "unreliable"):
         told = situation.drift and situation.drift["status"] == "firing"
-        said += [STATES[standing]] * (situation.topic != standing or not told)
+        said += [STATES[standing]] * (STATES[standing] != headline(situation) or not told)
         said += situation.drift["message"].split("; ")[1:2] if situation.drift and told else []
     if standing == "unreliable":
         return _sentences([*said, "such scores say nothing of the class shares"])
@@ -154,9 +154,10 @@ def over_the_log(whole: WholeLog, segmented: bool) -> str:
         clauses.append(f"by the labels it was {percent(whole.actual)}")
     if whole.flagged:
         first, last = map(percent, whole.flagged)
-        clauses.append(
-            f"{first} of the first tenth of the rows was flagged, and {last} of the last"
-        )
+        flags = f"flags were on {first} of the first tenth of the rows, and {last} of the last"
+        clauses.append(flags)
+    if whole.peak:
+        clauses[-1] += f"; in one period, on {percent(whole.peak)}"
     return _sentences(clauses)
 
 
@@ -183,11 +184,10 @@ def _since(alert: Record, finished: bool) -> str:
 
 
 def _by_labels(situation: Situation) -> str:
-    if ending := situation.ending:
+    found, ending = situation.population.status["labels_contradict"], situation.ending
+    if ending:
         return f"by the labels, {_move(ending.name, ending.reference, ending.rate)}"
-    found = situation.population.status["contradiction"]
-    side = "commoner" if found["labels"] > found["estimate"] else "rarer"
-    return f"the labels contradict the scores: class {clip(found['class'])} is {side} than they say"
+    return str(found["message"].rpartition(". Believe")[0])
 
 
 def _ended(situation: Situation) -> str:

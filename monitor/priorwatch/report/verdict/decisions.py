@@ -73,7 +73,7 @@ def rule(situation: Situation, *, short: bool = False) -> str:
 def _flags_nothing(situation: Situation) -> bool:
     cuts = situation.in_force.thresholds
     rules = situation.population.backtest.get("overall")
-    return bool(cuts and cuts[0] == cuts[1] and rules and rules["calibrated"]["flagged"] == 0)
+    return bool(cuts and cuts[0] == cuts[1] and rules and rules["priorwatch"]["flagged"] == 0)
 
 
 def _why(situation: Situation) -> str:
@@ -90,6 +90,11 @@ def _why(situation: Situation) -> str:
         if force.restraint and standing in ("shifted", "drifted", "accepted"):
             return _PART_WAY[force.restraint]
         return f"to suit the {'new' if standing == 'shifted' else 'recent'} mix of classes"
+    labels = situation.population.status["labels"]
+    if labels.get("withdrawn"):
+        return "as late labels showed that correcting cost more"
+    if labels.get("labelled") and standing in ("drifted", "shifted", "too_weak"):
+        return "as late labels do not show that a correction pays"
     if standing in ("drifted", "unreliable"):
         return "as correcting such scores could do harm"
     if standing == "shifted" and force.restraint:
@@ -192,6 +197,8 @@ def _correction(situation: Situation) -> str:
     if force.shadow:
         return "Turn shadow mode off to act on the corrected decisions."
     said = "Act on the corrected decisions"
+    if force.source == "labels":
+        return f"{said}, which follow the labels."
     if old != new:
         whose = "this segment's" if situation.population.segment else "your"
         said += f", or move {whose} threshold on the raw score from {old} to {new}"

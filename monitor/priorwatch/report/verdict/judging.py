@@ -22,7 +22,7 @@ BADGES: dict[Topic, tuple[str, Tone]] = {
     "drifted": ("Other drift", "bad"),
     "unreliable": ("Broken scores", "bad"),
     "interrupted": ("Data quality", "bad"),
-    "labels": ("Labels disagree", "bad"),
+    "labels": ("Seen in labels", "bad"),
     "data_quality": ("Data quality", "bad"),
     "silence": ("Silence", "bad"),
     "performance": ("Performance", "bad"),
@@ -77,7 +77,7 @@ def account(model: Population, situation: Situation) -> WholeLog | None:
     """The whole log, for the class that the verdict is about."""
     if situation.standing == "too_little_data":
         return None
-    found = model.status.get("contradiction")
+    found = model.status.get("labels_contradict")
     name = situation.ending.name if situation.ending else situation.shares[0].name
     return whole_log(model, found["class"] if found else name)
 
@@ -130,7 +130,11 @@ def _tiles(situation: Situation, whole: WholeLog | None) -> Iterator[Tile]:
         yield "Expected flagged", flagged, f"{idle} doing nothing"
     if paid and paid.idle and not force.shadow:
         shown = change(paid.idle, paid.corrected)
-        yield "Cost against doing nothing", shown, "by the labels, over the whole log"
+        yield (
+            "Cost against doing nothing",
+            "Same" if shown == "0%" else shown,
+            "by the labels, over the whole log",
+        )
     elif outlook:
         idle, cost = map(decisions.per_thousand, outlook.cost)
         label = "Cost per 1,000 rows if applied" if force.shadow else "Expected cost per 1,000 rows"

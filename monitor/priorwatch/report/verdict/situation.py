@@ -65,6 +65,8 @@ class WholeLog(NamedTuple):
     """The share by the labels."""
     flagged: tuple[float, float] | None
     """In the first and the last tenth."""
+    peak: float | None
+    """The most that was flagged in a period, if that is far above both."""
 
 
 class InForce(NamedTuple):
@@ -160,11 +162,14 @@ def whole_log(model: Population, name: str) -> WholeLog | None:
         return None
     extremes = account["lowest"][name], account["highest"][name]
     flags = model.binary or not model.model.costs.predicts_classes
+    flagged = (costs["flagged_start"], costs["flagged_end"]) if flags and costs else None
+    peak = account["most_flagged"]
     return WholeLog(
         _share(model.status, account, name),
-        extremes if account["periods"] > 2 else None,
+        extremes if account["periods"] > 2 and extremes[0] < extremes[1] else None,
         account["actual"][name] if _paid(model) else None,
-        (costs["flagged_start"], costs["flagged_end"]) if flags and costs else None,
+        flagged,
+        peak if flagged and peak > _CLEAR_ODDS * max(flagged) + 0.02 else None,
     )
 
 
@@ -197,12 +202,13 @@ def _topic(
 
 
 def _ending(population: Population) -> Ending | None:
-    periods = population.backtest.get("periods", ()) if _paid(population) else ()
-    last = [each for each in periods[-1 - len(periods) // 10 :] if each["labelled"]]
-    rows, found = sum(each["labelled"] for each in last), []
-    for name in population.classes if rows else ():
+    last = (population.status.get("whole_log") or {}).get("ending")
+    if not (last and last["labelled"] and _paid(population)):
+        return None
+    rows, found = last["labelled"], []
+    for name in population.classes:
         usual = population.status["reference"][name]
-        rate = sum(each["true_rate"][name] * each["labelled"] for each in last) / rows
+        rate = last["actual"][name]
         errors = abs(rate - usual) / math.sqrt((usual * (1 - usual) + 1 / rows) / rows)
         low, high = sorted((rate * (1 - usual), usual * (1 - rate)))
         if errors > _CLEAR_ERRORS and high > _CLEAR_ODDS * low:
@@ -226,7 +232,7 @@ def _in_force(population: Population, share: Share) -> InForce:
         thresholds=None if population.segments else population.thresholds,
         applied=applied,
         restraint=_restraint(population, share, applied),
-        reason=policy["reason"],
+        reason=(status["hold"] or policy)["reason"],
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats
 from priorwatch.config import Config
-from priorwatch.metrics import Extremes, Relevance, UtilitySurface
+from priorwatch.metrics import Extremes, Figures, Relevance, UtilitySurface
 from priorwatch.runtime.evaluate.result import Evaluation, Selection, requiring
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import Chunk, Source, decode_rows, read_logs
@@ -52,7 +52,23 @@ def evaluate_forecasts(
     elif not relevance.levels.any():
         warnings.append("no value is relevant: the box plot has no outliers; give --control-points")
     curves = {name: curve.thinned() for name, curve in extremes.curves().items()}
-    return Evaluation("regression", facts, extremes.figures(options.beta), curves, warnings)
+    figures = extremes.figures(options.beta).include(_plain_record(extremes, y, forecast))
+    return Evaluation("regression", facts, figures, curves, warnings)
+
+
+def _plain_record(extremes: Extremes, y: Floats, forecast: Floats) -> Figures:
+    """Recall by utility gives part marks, even to a constant. These show what it is worth."""
+    relevance, median = extremes.surface.relevance, np.median(y)
+    events = relevance(y) >= extremes.threshold
+    y, forecast = y[events], forecast[events]
+    caught = (relevance(forecast) >= extremes.threshold) & ((y > median) == (forecast > median))
+    constant = Extremes(extremes.surface, extremes.threshold).add(y, np.full(len(y), median))
+    recall = constant.figures()["recall"]
+    return (
+        Figures()
+        .put("caught_events", int(caught.sum()), "")
+        .put("no_skill_recall", np.nan if recall is None else recall, "no true value is extreme")
+    )
 
 
 def _read(chunks: Iterable[Chunk], selection: Selection, names: tuple[str, ...]) -> Floats:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorwatch.arrays import Floats, Ints
+from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.scorer import Scored
@@ -15,6 +15,7 @@ from priorwatch.metrics.figures import Figures
 from priorwatch.runtime.offline.tally import RULES, Outcomes, Tally
 from priorwatch.stats.correction import reweight
 
+_MOST_MARKS = 8192
 MOST_PERIODS = 64
 SHORTEST_PERIOD = 256
 MOST_BORROWERS = 1000
@@ -80,6 +81,28 @@ def _power_of_two(size: float, least: int, most: int) -> int:
     return max(least, min(most, 2 ** round(math.log2(max(size, 1)))))
 
 
+class _RunningCount:
+    """How many rows were flagged up to each of some thousands of evenly spaced rows."""
+
+    def __init__(self) -> None:
+        self._step, self._rows, self._total, self._marks = 1, 0, 0, np.zeros(1, np.int64)
+
+    def add(self, flags: Bools) -> None:
+        totals = self._total + flags.cumsum()
+        marks = totals[-(self._rows + 1) % self._step :: self._step]
+        self._marks = np.append(self._marks, marks)
+        self._rows, self._total = self._rows + len(flags), int(totals[-1])
+        while len(self._marks) > _MOST_MARKS:
+            self._step, self._marks = 2 * self._step, self._marks[::2].copy()
+
+    def share(self, start: float, stop: float) -> float | None:
+        """The flagged share between two fractions of the rows."""
+        rows = np.append(np.arange(len(self._marks)) * self._step, self._rows)
+        ends = np.array([math.floor(start * self._rows), math.ceil(stop * self._rows)])
+        counts = np.interp(ends, rows, np.append(self._marks, self._total))
+        return float(np.ptp(counts) / np.ptp(ends)) if self._rows else None
+
+
 class _Trial:
     """One model's backtest. Rows are graded in chunks of a fixed size, so sums never differ."""
 
@@ -95,6 +118,7 @@ class _Trial:
         self._held = self._graded = 0
         self._period, self._times = SHORTEST_PERIOD, np.zeros(0, np.int64)
         self._periods, self._segments = Tally(model, MOST_PERIODS), Tally(model, segments)
+        self._flags = _RunningCount()
         self._scores: dict[str, ScoreHistogram | ProbabilityLoss] = {}
 
     def add(self, part: Scored) -> None:
@@ -126,18 +150,14 @@ class _Trial:
         for rule, scores in self._scores.items():
             overall[rule].include(scores.figures())
         selective = len(lines) > 0 and tally.labels_are_selective()
-        tenth = max(1, len(lines) // 10)
-        start, end = (
-            tally.figures(span.sum(axis=0)) for span in (lines[:tenth], lines[-tenth - 1 :])
-        )
         return {
             **whole,
             "classes": list(baseline.classes.names),
             "selective_labels": selective,
             "hindsight_rows": self._window,
             "cost_change": None if selective else _cost_change(overall),
-            "flagged_start": start["priorwatch"]["flagged"],
-            "flagged_end": end["priorwatch"]["flagged"],
+            "flagged_start": self._flags.share(0, 0.1),
+            "flagged_end": self._flags.share(0.9, 1),
             "overall": {rule: dict(figures) for rule, figures in overall.items()},
             "undefined": {rule: each.reasons for rule, each in overall.items() if each.reasons},
             "periods": [self._describe_period(index) for index in range(len(lines))],
@@ -189,6 +209,7 @@ class _Trial:
                     binary = posterior.shape[1] == 2
                     self._scores[rule] = ScoreHistogram() if binary else ProbabilityLoss()
                 self._scores[rule].add(rows.labels[known], posterior[known])
+        self._flags.add(self._model.costs.flags[rows.decision])
         decisions = (raw, calibrated, rows.decision, hindsight)
         outcomes = Outcomes(rows.labels, decisions, rows.segment, fields)
         self._periods.add(self._place(rows.ts), outcomes)

@@ -9,7 +9,6 @@ from priorwatch.words import clip, percent
 Record = dict[str, Any]
 
 _ERRORS = 4.0
-_LAST_SHARE = 0.1
 
 
 def contradiction(model: Record, min_change: float) -> Record | None:
@@ -20,21 +19,11 @@ def contradiction(model: Record, min_change: float) -> Record | None:
     costs = model["costs"]
     if not (costs and costs["labelled"] and model["whole_log"]):
         return None
-    ending = costs["periods"][-1 - int(len(costs["periods"]) * _LAST_SHARE) :]
-    spans = (
-        ("in this log", [costs], model["whole_log"]),
-        ("at the end of this log", ending, model),
-    )
-    # The last estimate is for fewer rows than the ending has, unless nothing is said to move.
-    for where, parts, said in spans[: 1 + (model["state"] == "stable" and not model["labels"])]:
-        names, bound = costs["classes"], costs["selective_labels"]
-        counts = sum(
-            np.array([each["true_rate"][name] for name in names]) * each["labelled"]
-            for each in parts
-            if each["labelled"]
-        ) + np.zeros(len(names))
-        bound = bool(bound or np.count_nonzero(counts) == 1)
-        rows = sum(each["rows"] for each in parts) if bound else max(counts.sum(), 1)
+    whole, names = model["whole_log"], costs["classes"]
+    for where, said in (("in this log", whole), ("at the end of this log", whole["ending"])):
+        counts = np.array([said["actual"][name] or 0 for name in names]) * said["labelled"]
+        bound = bool(costs["selective_labels"] or np.count_nonzero(counts) == 1)
+        rows = max(said["rows" if bound else "labelled"], 1)
         estimate, low, high = (
             np.array([said[key][name] for name in names], float)
             for key in ("estimate", "low", "high")

@@ -1,5 +1,6 @@
 """The columns of ``periods.parquet``, for groups of rows that lie one after another."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from priorwatch.engine.catalog import Model
 from priorwatch.stats.correction import reweight, row_totals
 
 _Z = 1.96
+_LEAST_BIN, _BINS = (127 - 24) * 8, 48 * 8
+"""The top 12 bits of a float32 cut odds from ``2**-24`` to ``2**24`` into eight bins an octave."""
+_GROUPS_AT_ONCE = 1024
 
 Figures = dict[str, NDArray[Any]]
 
@@ -57,7 +61,10 @@ def figures(model: Model, rows: PeriodRows, starts: Ints, known: Known) -> Figur
     found: Figures = {"rows": sizes}
     for place, name in enumerate(model.baseline.classes.names):
         found |= {f"{kind}_{name}": values[:, place] for kind, values in shares.items()}
-    found["flagged"] = groups.total(model.costs.flags[rows.decision].astype(np.float64)) / sizes
+    fields = dict(zip(model.fields, rows.fields.T, strict=True))
+    idle = model.decide(rows.calibrated, rows.segment, fields)
+    for name, decision in (("flagged", rows.decision), ("unadjusted_flagged", idle)):
+        found[name] = groups.total(model.costs.flags[decision].astype(np.float64)) / sizes
     with np.errstate(invalid="ignore", divide="ignore"):
         expected = groups.expected(guess, estimate * sizes[:, None])
         sound = (known.below + known.above < 0.999).any(axis=1)
@@ -88,7 +95,9 @@ class _Groups:
             for table, factor in self._terms()
         )
         cost = self.total(np.asarray(paid)) / row_totals(present)
-        return self._rates(right, np.ones(len(right), bool), present) | {"cost": cost}
+        area = self._expected_area(guess) if self._classes == 2 else cost * np.nan
+        rates = self._rates(right, np.ones(len(right), bool), present)
+        return rates | {"roc_auc": area, "cost": cost}
 
     def measured(self) -> Figures:
         """By the rows that have labels."""
@@ -148,11 +157,34 @@ class _Groups:
             ]
         ]
 
+    @cached_property
+    def _odds(self) -> NDArray[np.int32]:
+        """The bits of each row's odds, which sort as the odds do."""
+        scores = self._rows.calibrated
+        bits: NDArray[np.int32] = (scores[:, 1] / (scores[:, 0] + 1e-30)).astype("f4").view("i4")
+        return bits
+
+    def _expected_area(self, guess: Floats) -> Floats:
+        """The area under the ROC curve of rows that are positive by their probability."""
+        cells = self._group * _BINS + ((self._odds >> 20) - _LEAST_BIN).clip(0, _BINS - 1)
+        ends, areas = np.append(self._starts, len(cells)), []
+        for first in range(0, len(self._starts), _GROUPS_AT_ONCE):
+            last = min(first + _GROUPS_AT_ONCE, len(self._starts))
+            rows = slice(ends[first], ends[last])
+            negatives, positives = (
+                np.bincount(cells[rows] - first * _BINS, side, (last - first) * _BINS).reshape(
+                    -1, _BINS
+                )
+                for side in guess[rows].T
+            )
+            below = negatives.cumsum(axis=1) - negatives / 2
+            pairs = positives.sum(axis=1) * negatives.sum(axis=1)
+            areas.append((positives * below).sum(axis=1) / pairs)
+        return np.concatenate(areas)
+
     def _area(self, present: Floats) -> Floats:
         """The share of each group's pairs in which the positive row scores higher."""
-        scores, labels = self._rows.calibrated, self._rows.labels
-        odds = (scores[:, 1] / (scores[:, 0] + 1e-30)).astype(np.float32)
-        keys = self._group << 32 | odds.view(np.int32)
+        keys, labels = self._group << 32 | self._odds, self._rows.labels
         negatives, positives = np.sort(keys[labels == 0]), np.sort(keys[labels == 1])
         below = (negatives.searchsorted(positives) + negatives.searchsorted(positives, "right")) / 2
         pairs = np.bincount(positives >> 32, below, len(present))

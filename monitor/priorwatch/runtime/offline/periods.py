@@ -21,6 +21,8 @@ _PERIODS = 40
 _HELD_SCORES = 2**22
 """The scores that may wait, over all models, for the log to show how long it is."""
 _MONDAY = timedelta(days=4) // MICROSECOND
+_ENDING = 64
+"""The end of a log is its last tenth, or at most this many periods."""
 _SPANNED = ("estimate", "low", "high", "actual")
 
 
@@ -183,6 +185,9 @@ class _Account:
         self._keys = [f"{kind}_{name}" for kind in _SPANNED for name in names]
         self._keys += ["flagged", "expected_cost", "expected_precision", "expected_recall"]
         self._sums, self._weights = np.zeros((2, len(self._keys)))
+        self._most_flagged = 0.0
+        self._recent = np.zeros((2, len(self._keys), 0))
+        """The last periods' terms of the sums, and their weights."""
         self._lowest, self._highest = np.ones(len(names)), np.zeros(len(names))
 
     def add(self, found: Figures) -> None:
@@ -192,24 +197,35 @@ class _Account:
         if classes == 2:
             weights[-2:] *= found["flagged"], values[1]
         weights[np.isnan(values)] = 0
-        for total, terms in (
-            (self._sums, np.nan_to_num(values) * weights),
-            (self._weights, weights),
-        ):
-            total[:] = np.add.accumulate(np.column_stack([total, terms]), axis=1)[:, -1]
+        terms = np.array([np.nan_to_num(values) * weights, weights])
+        for total, added in zip((self._sums, self._weights), terms, strict=True):
+            total[:] = np.add.accumulate(np.column_stack([total, added]), axis=1)[:, -1]
+        self._recent = np.concatenate([self._recent, terms], axis=2)[..., -_ENDING:].copy()
         # A last period of a few rows says little.
-        full = values[:classes, (found["rows"] >= _ROUND_SIZES[0] / 2) | (not self._periods)]
+        first = np.arange(len(found["rows"])) + self._periods == 0
+        telling = (found["rows"] >= _ROUND_SIZES[0] / 2) | first
+        full = values[:classes, telling]
+        self._most_flagged = float(found["flagged"][telling].max(initial=self._most_flagged))
         self._lowest = np.minimum(self._lowest, full.min(axis=1, initial=1))
         self._highest = np.maximum(self._highest, full.max(axis=1, initial=0))
         self._periods += len(found["rows"])
 
     def record(self, length: int | timedelta | None) -> dict[str, Any]:
         """As JSON can hold it."""
-        pairs = zip(self._keys, self._sums.tolist(), self._weights.tolist(), strict=True)
-        means = {key: total / weight if weight else None for key, total, weight in pairs}
-        shares = {kind: {n: means.pop(f"{kind}_{n}") for n in self._names} for kind in _SPANNED}
+        means = self._means(self._sums, self._weights)
         for kind, ends in (("lowest", self._lowest), ("highest", self._highest)):
-            shares[kind] = dict(zip(self._names, ends.tolist(), strict=True))
+            means[kind] = dict(zip(self._names, ends.tolist(), strict=True))
+        means["most_flagged"] = self._most_flagged
+        means["ending"] = self._means(
+            *self._recent[..., -1 - max(self._periods // 10, 1) :].sum(axis=2)
+        )
         unit = "period_seconds" if isinstance(length, timedelta) else "period_rows"
         size = length.total_seconds() if isinstance(length, timedelta) else length
-        return {"periods": self._periods, unit: size, **shares, **means}
+        return {"periods": self._periods, unit: size, **means}
+
+    def _means(self, sums: Floats, weights: Floats) -> dict[str, Any]:
+        pairs = zip(self._keys, sums.tolist(), weights.tolist(), strict=True)
+        means = {key: total / weight if weight else None for key, total, weight in pairs}
+        shares = {kind: {n: means.pop(f"{kind}_{n}") for n in self._names} for kind in _SPANNED}
+        rows, labelled = weights[[0, 3 * len(self._names)]].astype(np.int64).tolist()
+        return {"rows": rows, "labelled": labelled, **shares, **means}
