@@ -99,7 +99,7 @@ def test_an_estimate_blames_a_weak_model_and_not_its_scores():
 
 def test_the_last_few_rows_are_not_charted_as_a_rate(tmp_path):
     priorwatch("fit", "reference.parquet")
-    priorwatch("replay", *USE)
+    priorwatch("replay", *USE, "--period", 256)
     report = Report(tmp_path / "out" / "report.html")
     assert len(report.series("Flagged share", "priorwatch")["y"]) == 10
     assert len(report.series("Share of class 1", "By the labels")["y"]) == 10
