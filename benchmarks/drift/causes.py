@@ -228,10 +228,10 @@ def one_country(options):
             monitor.update(draw(5000, 0.03))
             slices = [a.details["slices"] for a in monitor.update(draw(20_000, 0.4)).alerts][:1]
             first = [(each["name"], each["value"]) for found in slices for each in found[:1]]
-            named.append(first == [("country", "c7")])
+            named += [first == [("country", "c7")]] * len(slices)
         row(
-            f"One country of 12, separation {separation}: named first",
-            f"{np.mean(named):.1%} of {len(named)}",
+            f"One country of 12, separation {separation}: runs that alert; named first in those",
+            f"{len(named)} of {3 * options.repeats}; {np.mean(named):.1%}",
         )
 
 

@@ -84,8 +84,9 @@ class Catalog:
         """A nameless model for each set of classes and scale, with the general costs."""
         every = (*models, *self.generic)
         self.fields = tuple(dict.fromkeys(name for model in every for name in model.fields))
-        watched = (model.baseline.inputs for model in models)
-        self.inputs = tuple(dict.fromkeys(name for each in watched if each for name in each.names))
+        self.inputs = tuple(
+            dict.fromkeys(n for model in models for n in model.baseline.input_names)
+        )
         self.keys = sum(len(model.baseline.segment_index) for model in models)
         if self.keys > self.monitor.max_keys:
             raise InputError(

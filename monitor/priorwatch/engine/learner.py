@@ -255,12 +255,8 @@ class Learner:
         fresh = ModelLearner(model, self._catalog, self._metrics(model), start).state
         if fresh.labels is None:
             plain.pop("labels", None)
-        watched = plain.get("inputs")
-        if not (
-            fresh.inputs
-            and isinstance(watched, dict)
-            and watched.get("digest") == fresh.inputs.digest
-        ):
+        watched, digest = plain.get("inputs"), fresh.inputs.digest if fresh.inputs else None
+        if not isinstance(watched, dict) or watched.get("digest") != digest:
             plain["inputs"] = None
         kind = f"snapshot of model {model.name!r}"
         return build(kind, plain, ModelState, model.baseline.sizes, fresh)

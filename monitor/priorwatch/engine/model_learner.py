@@ -86,10 +86,14 @@ class ModelLearner:
         if state.inputs is None:
             close_stale(self.incidents, self.now)
         self._inputs = (
-            InputWatch(baseline, self.incidents, state.inputs) if baseline.inputs else None
+            InputWatch(baseline, self.incidents, state.inputs, bool(self.labels))
+            if baseline.inputs
+            else None
         )
         if self._inputs:
             state.inputs, self.incidents.explain = self._inputs.state, self._inputs.explain
+            if self.labels and self._inputs.losses:
+                self.labels.on_due = self._inputs.losses.add
         if self._unsent:
             self._expect()
 
@@ -228,8 +232,7 @@ class ModelLearner:
             labels=self.labels.report() if self.labels else {},
         )
         if self._inputs:
-            inputs, slices = self._inputs.report()
-            whole = replace(whole, inputs=inputs, slices=slices)
+            whole = replace(whole, **self._inputs.report())
         return [whole, *segments]
 
     def _status(self, incidents: list[Alert], segment: int) -> Status:

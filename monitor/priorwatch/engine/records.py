@@ -122,6 +122,8 @@ class Status(Struct, Plain, frozen=True, kw_only=True):
     """The watched inputs in recent rows, likeliest cause first, each with its histograms."""
     slices: list[dict[str, Any]] = []
     """Where the scores of those rows clearly differ from the reference's."""
+    slices_that_lost: list[dict[str, Any]] = []
+    """Where recently labelled rows err more than their scores promise."""
 
     def __repr__(self) -> str:
         parts = [f"{self.state.replace('_', ' ')} after {count(self.rows, 'row')}"]

@@ -74,6 +74,7 @@ class Calibrated:
             raw=self.raw[:, 1] if self.raw.shape[1] == 2 else self.raw.max(axis=1),
             fields=np.array([self.fields[name] for name in model.fields]).reshape(-1, size).T,
             decision=decision,
+            inputs=self.inputs,
             audit=rows.audit if audit is None else audit * np.asarray(self.audit_probability),
         )
 

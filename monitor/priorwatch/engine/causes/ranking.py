@@ -97,9 +97,9 @@ def score_slices(
     return records
 
 
-def loss_slices(profile: InputProfile, moments: Floats) -> list[Record]:
-    """The slices in which the loss of labelled rows is furthest above the reference's."""
-    found = find_slices(profile.binnings, profile.moments[-1], moments, loss=True)
+def loss_slices(profile: InputProfile, expected: Floats, moments: Floats) -> list[Record]:
+    """The slices in which the loss of labelled rows is furthest above what was expected."""
+    found = find_slices(profile.binnings, expected, moments, loss=True)
     return [
         slice_record(profile.binnings[each.input], each, "loss")
         for each in found

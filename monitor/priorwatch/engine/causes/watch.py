@@ -9,17 +9,12 @@ from numpy.typing import NDArray
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.alerts.incidents import Incidents, Topic
 from priorwatch.engine.causes.comparison import compare, total_lead
+from priorwatch.engine.causes.explaining import Causes, Recent, briefly, explain_drift, explain_loss
 from priorwatch.engine.causes.fault_text import describe_fault
 from priorwatch.engine.causes.faults import SOUND, Faults, Verdicts
-from priorwatch.engine.causes.ranking import (
-    Record,
-    Standing,
-    rank_inputs,
-    score_slices,
-    sentence,
-    some_of,
-)
-from priorwatch.engine.causes.tallies import CHECK, Tallies, as_bytes, fade, scores_of, tally
+from priorwatch.engine.causes.losses import Losses, LossRows
+from priorwatch.engine.causes.ranking import Record, Standing, rank_inputs, score_slices, some_of
+from priorwatch.engine.causes.tallies import CHECK, Tallies, as_bytes, fade, tally
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.bins import MISSING, UNREAD, Bytes
@@ -30,12 +25,10 @@ from priorwatch.engine.rows.summary import Summary
 
 KEPT = 4096
 """The latest rows, from which causes are found."""
-_RECENT, _LEAST_BEFORE, _LEAST_AFTER = 2048, 1000, 128
+_RECENT = 2048
 _KEEP = 0.5 ** (CHECK / np.array([512, 4096]))
 """What is left after a check, in the two windows that give evidence."""
 _AT_ONCE = 128 * CHECK
-_NAMED = 5
-_EXPLAINED = ("prior_shift", "other_drift", "performance")
 _CAUSE = "input "
 _ACCEPTED = -2
 
@@ -56,6 +49,7 @@ class WatchState(Struct):
     taken: int = 0
     lead: float = 0.0
     clock: int = NO_TIME
+    losses: LossRows | None = None
 
     @classmethod
     def at(cls, profile: InputProfile) -> "WatchState":
@@ -112,12 +106,23 @@ def close_stale(incidents: Incidents, now: Point) -> None:
 class InputWatch:
     """Checks a model's inputs at fixed counts of rows, so batches do not matter."""
 
-    def __init__(self, baseline: Baseline, incidents: Incidents, stored: WatchState | None) -> None:
+    def __init__(
+        self, baseline: Baseline, incidents: Incidents, stored: WatchState | None, labels: bool
+    ) -> None:
         assert baseline.inputs is not None
         self._baseline, self._profile, self._incidents = baseline, baseline.inputs, incidents
         self.state = stored or WatchState.at(self._profile)
         self._batch: _Batch | None = None
-        self._report: tuple[int, list[Record], list[Record]] = (0, [], [])
+        self._report: dict[str, list[Record]] = {}
+        self._reported = (0, 0)
+        fresh, kept = (
+            LossRows.empty(len(self._profile.names)) if labels else None,
+            self.state.losses,
+        )
+        self.state.losses = (
+            kept if kept and fresh and kept.rows.shape == fresh.rows.shape else fresh
+        )
+        self.losses = Losses(self._profile, self.state.losses) if self.state.losses else None
 
     def follow(self, summary: Summary, start: int, blocks: Blocks) -> Floats:
         """Take the accepted rows after the first ``start``, which closed ``blocks``.
@@ -147,11 +152,8 @@ class InputWatch:
             every = Verdicts(*map(np.vstack, zip(*verdicts, strict=True)))
             self._alert(self._batch, every, clocks[blocks.row.searchsorted(checked)])
         lead = np.concatenate(leads)
-        state.taken, state.lead, state.clock = (
-            state.taken + len(new),
-            float(lead[-1]),
-            int(clocks[-1]),
-        )
+        state.lead, state.clock = float(lead[-1]), int(clocks[-1])
+        state.taken += len(new)
         size = min(state.taken, KEPT)
         state.rows[KEPT - size :], state.segments[KEPT - size :] = rows[-KEPT:], segments[-KEPT:]
         return np.asarray(lead[checked.searchsorted(blocks.row, "right")])
@@ -159,30 +161,18 @@ class InputWatch:
     def forget_batch(self) -> None:
         """No more alerts will ask about the last batch."""
         self._batch = None
+        if self.losses:
+            self.losses.forget_batch()
 
-    def explain(self, topic: Topic, now: Point, onset: Point | None) -> tuple[str, Record]:
-        """The sentence and the details that an alert gains."""
-        if topic.kind not in _EXPLAINED:
+    def explain(self, topic: Topic, now: Point, onset: Point | None) -> Causes:
+        """The likely causes of an alert of the present batch."""
+        if topic.kind == "performance" and self.losses:
+            return explain_loss(self._profile, self._until(now.row), self.losses.slices(now.row))
+        if topic.kind not in ("prior_shift", "other_drift"):
             return "", {}
-        rows, segments, standing = self._until(now.row)
-        if len(rows) < _LEAST_AFTER // 2:
-            return "", {"inputs": [], "slices": []}
-        length = int(now.row - onset.row) if onset and onset.row < now.row else self._changed(rows)
-        length = min(max(length, _LEAST_AFTER), len(rows))
-        before, after = rows[:-length], rows[-length:]
-        own = segments == self._baseline.segment_index[topic.segment]
-        least = _LEAST_BEFORE
-        if topic.segment and min(own[:-length].sum(), own[-length:].sum()) >= _LEAST_AFTER // 2:
-            before, after, least = before[own[:-length]], after[own[-length:]], 0
-        # The reference is the better witness, unless traffic wanders from it by itself.
-        stale = not least or (len(before) >= least and self._baseline.envelope.ordered[0])
-        names = self._baseline.classes.names
-        slices = score_slices(
-            self._profile, names, before if stale else None, after, standing.present
-        )
-        inputs = rank_inputs(self._profile, rows[-length:], standing, slices)
-        said = sentence(inputs, slices, topic.kind == "prior_shift", len(names))
-        return said, {"inputs": _brief(inputs), "slices": slices}
+        segment = self._baseline.segment_index[topic.segment]
+        since, shifted = max(int(now.row - (onset or now).row), 0), topic.kind == "prior_shift"
+        return explain_drift(self._baseline, self._until(now.row), segment, since, shifted)
 
     def accept(self, now: Point) -> None:
         """Resolve the incidents. An input that is broken now alerts again only once it mended."""
@@ -191,20 +181,23 @@ class InputWatch:
             self._incidents.resolve(self._topic(leader), now, "accepted as normal", accepted=True)
         incident[incident >= 0] = _ACCEPTED
 
-    def report(self) -> tuple[list[Record], list[Record]]:
-        """The inputs and the slices of the latest rows, up to the last check."""
-        state, checks = self.state, self.state.taken // CHECK
-        if checks != self._report[0]:
+    def report(self) -> dict[str, list[Record]]:
+        """What a status says of the latest rows, up to the last check."""
+        state, profile, checks = self.state, self._profile, self.state.taken // CHECK
+        if (moment := (checks, state.losses.taken if state.losses else 0)) != self._reported:
             stop = KEPT - state.taken % CHECK
             rows = state.rows[stop - min(checks * CHECK, _RECENT) : stop]
-            standing, names = (
-                Standing(state.fault, state.faults.present),
-                self._baseline.classes.names,
-            )
-            slices = score_slices(self._profile, names, None, rows, standing.present)
+            present, names = state.faults.present, self._baseline.classes.names
+            slices = score_slices(profile, names, None, rows, present) if checks else []
             slices = [each for each in slices if each["clear"]]
-            self._report = checks, rank_inputs(self._profile, rows, standing, slices), slices
-        return self._report[1:]
+            lost = self.losses.slices() if self.losses else []
+            self._reported = moment
+            self._report = {
+                "inputs": rank_inputs(profile, rows, Standing(state.fault, present), slices),
+                "slices": slices,
+                "slices_that_lost": [each for each in lost if each["clear"]],
+            }
+        return self._report
 
     def _check(self, rows: Bytes, done: int) -> tuple[Verdicts, Floats]:
         profile, state = self._profile, self.state
@@ -244,39 +237,18 @@ class InputWatch:
         message, slices = describe_fault(profile, rows, i, *(int(each[i]) for each in found[:3]))
         if others := [each["name"] for each in ranked[1 : new.sum()]]:
             message += f"; {some_of(others)} broke with it"
-        details = {"cause": "input", "inputs": _brief(ranked), "slices": slices}
+        details = {"cause": "input", "inputs": briefly(ranked), "slices": slices}
         self._incidents.fire(self._topic(i), now, f"{message}; events are still scored", details)
 
     def _topic(self, i: int) -> Topic:
         return Topic("data_quality", cause=_CAUSE + self._profile.names[i])
 
-    def _until(self, row: int) -> tuple[Bytes, NDArray[np.int32], Standing]:
+    def _until(self, row: int) -> Recent:
         """What was known once the model had that many rows."""
-        batch, state = self._batch, self.state
-        if batch is None:
-            kept = slice(KEPT - min(state.taken, KEPT), None)
-            return (
-                state.rows[kept],
-                state.segments[kept],
-                Standing(state.fault, state.faults.present),
-            )
+        batch = self._batch
+        assert batch is not None
         stop = len(batch.rows) - len(batch.ends) + int(batch.ends.searchsorted(row, "right"))
         kept, check = slice(max(stop - KEPT, 0), stop), batch.checked.searchsorted(row, "right")
         rows = batch.rows[kept]
-        present = batch.present[check] | rows[:, : len(state.fault)].any(axis=0)
-        return rows, batch.segments[kept], Standing(batch.fault[check], present)
-
-    def _changed(self, rows: Bytes) -> int:
-        """With no onset to go by: over how many of the last rows the scores differ most clearly."""
-        profile = self._profile
-        excess = scores_of(rows[::-1], len(profile.names)) - profile.prior @ profile.responses
-        clearness = (excess.cumsum(axis=0) ** 2).sum(axis=1) / (np.arange(len(rows)) + _LEAST_AFTER)
-        return int(clearness.argmax()) + 1
-
-
-def _brief(inputs: list[Record]) -> list[Record]:
-    """The first few, without their histograms."""
-    return [
-        {key: value for key, value in each.items() if not isinstance(value, list)}
-        for each in inputs[:_NAMED]
-    ]
+        present = batch.present[check] | rows[:, : len(self._profile.names)].any(axis=0)
+        return Recent(rows, batch.segments[kept], Standing(batch.fault[check], present))

@@ -13,6 +13,7 @@ from priorwatch.engine.joining.store import PAGE, EventStore, Page, StoreState, 
 from priorwatch.engine.labels import accounts
 from priorwatch.engine.labels.accounts import FATES, SAMPLED_OUT, TOO_LATE, UNKNOWN
 from priorwatch.engine.reference.audit import NO_KEY
+from priorwatch.engine.rows.bins import UNREAD
 from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME, Coded
 from priorwatch.engine.rows.summary import Labelled
@@ -87,6 +88,7 @@ class Joiner:
             horizon=catalog.labels.reach,
             memory=catalog.labels.memory_mb << 20,
             stored=stored.events if stored else None,
+            inputs=max(len(model.baseline.input_names) for model in models),
         )
         self._store.serial += serial
         self.capacity = min(catalog.labels.horizon_rows, self._store.capacity)
@@ -204,6 +206,9 @@ class Joiner:
         records["label"], records["known_at"] = -1, NO_TIME
         records["scores"][:, : events.calibrated.shape[1]] = events.calibrated
         records["fields"][:, : events.fields.shape[1]] = events.fields
+        records["inputs"] = UNREAD
+        if events.inputs is not None:
+            records["inputs"][:, : events.inputs.shape[1]] = events.inputs
         return Page(events.key, records)
 
     def _by_model(self, numbers: Ints) -> list[tuple[Model, Ints]]:
@@ -283,6 +288,7 @@ class Joiner:
             previous=np.minimum(previous, scores.shape[1] - 1).astype(np.int64),
             due_row=np.zeros(len(places), np.int64),
             due_ts=known_at,
+            inputs=records["inputs"][:, : len(model.baseline.input_names)].copy(),
         )
         return when_due(rows, self._settings)
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.reference.audit import storage_draws
+from priorwatch.engine.rows.bins import UNREAD
 from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME
 
@@ -28,7 +29,7 @@ _CLOCK_EVENTS = 63
 """The clock is the median time of this many latest events, so that a few cannot move it."""
 
 
-def record_type(classes: int, fields: int) -> np.dtype[Any]:
+def record_type(classes: int, fields: int, inputs: int) -> np.dtype[Any]:
     """One event. This layout is stored, so a change to it needs a migration."""
     return np.dtype(
         [
@@ -41,6 +42,7 @@ def record_type(classes: int, fields: int) -> np.dtype[Any]:
             ("raw", "<f4"),
             ("scores", "<f4", (classes,)),
             ("fields", "<f4", (fields,)),
+            ("inputs", "u1", (inputs,)),
         ]
     )
 
@@ -64,6 +66,7 @@ class StoreState(Struct):
     times: Ints
     pages: list[StoredPage]
     expired: list[StoredPage]
+    inputs: int = 0
 
 
 class Page:
@@ -140,9 +143,10 @@ class EventStore:
         horizon: int | timedelta,
         memory: int,
         stored: StoreState | None = None,
+        inputs: int = 0,
     ) -> None:
-        self._sizes, self._horizon = (classes, fields), horizon
-        self.kind = record_type(classes, fields)
+        self._sizes, self._inputs, self._horizon = (classes, fields), inputs, horizon
+        self.kind = record_type(classes, fields, inputs)
         self.capacity = memory // (self.kind.itemsize + 8)
         self.serial = stored.serial if stored else 0
         self._times = stored.times if stored else np.arange(0)
@@ -154,7 +158,7 @@ class EventStore:
     def state(self) -> StoreState:
         """What to store."""
         pages, expired = ([page.stored() for page in each] for each in (self.pages, self.expired))
-        return StoreState(*self._sizes, self.serial, self._times, pages, expired)
+        return StoreState(*self._sizes, self.serial, self._times, pages, expired, self._inputs)
 
     @property
     def clock(self) -> int:
@@ -207,15 +211,16 @@ class EventStore:
 
     def _open(self, stored: StoredPage, state: StoreState) -> Page:
         """A stored page, in the layout that today's models need."""
-        old = np.frombuffer(stored.records, record_type(state.classes, state.fields))
+        old = np.frombuffer(stored.records, record_type(state.classes, state.fields, state.inputs))
         records = old.copy()
         if old.dtype != self.kind:
             records = np.zeros(len(old), self.kind)
-            for name in (self.kind.names or ())[:-2]:
+            for name in (self.kind.names or ())[:-3]:
                 records[name] = old[name]
             classes = min(state.classes, self._sizes[0])
             records["scores"][:, :classes] = old["scores"][:, :classes]
             records["fields"] = old["fields"] if state.fields == self._sizes[1] else np.nan
+            records["inputs"] = old["inputs"] if state.inputs == self._inputs else UNREAD
         page = Page(stored.keys, records, stored.end, stored.newest)
         page.weights = stored.weights
         return page

@@ -1,5 +1,6 @@
 """One model's late labels: they steer its policy, measure its decisions and raise alerts."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ from priorwatch.engine.labels.steering import steer
 from priorwatch.engine.labels.trust import BRAKE, BRAKES_AT, LEAST_VARIANCE, Stakes
 from priorwatch.engine.policy.rules import RuleTable
 from priorwatch.engine.records import Policy, Timeline
+from priorwatch.engine.rows.bins import UNREAD
 from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.rows.summary import UNDECIDED, Labelled
 from priorwatch.engine.shift.best_estimate import Shares
@@ -97,6 +99,8 @@ class LabelStage:
         self._queue = LabelQueue(state.waiting, (settings.memory_mb << 20) // size)
         self._alerts = LabelAlerts(baseline, state.losses)
         self._ungraded: list[tuple[Labelled, Ints]] = []
+        self.on_due: Callable[[Labelled, Ints], None] | None = None
+        """Told of labels, each with the row at which it fell due, before they can alert."""
 
     def add(self, rows: Labelled) -> None:
         """Queue labels."""
@@ -122,6 +126,8 @@ class LabelStage:
             block=block,
         )
         steering = steer(self.state.lessons, self._terms, blocks, shares.estimate, aims, new)
+        if self.on_due:
+            self.on_due(rows, blocks.row[block])
         self._alerts.read(blocks, block, steering, incidents)
         if len(rows):
             self._ungraded.append((rows, steering.row))
@@ -239,11 +245,14 @@ class LabelStage:
         self._ungraded = []
 
     def _with_fields(self, rows: Labelled) -> Labelled:
-        """Events that were kept under other costs count as usual ones."""
+        """Events that were kept under other costs count as usual ones; other inputs, as unread."""
         usual = np.tile(self._usual_fields, (len(rows), 1))
         if rows.fields.shape == usual.shape:
             usual = np.where(np.isfinite(rows.fields), rows.fields, usual)
-        return replace(rows, fields=usual)
+        inputs, shape = rows.inputs, (len(rows), len(self._model.baseline.input_names))
+        if inputs is None or inputs.shape != shape:
+            inputs = np.full(shape, UNREAD, np.uint8)
+        return replace(rows, fields=usual, inputs=inputs if shape[1] else None)
 
     def _nothing(self) -> Labelled:
         scores, none = np.zeros((0, len(self._model.baseline.classes))), np.arange(0)

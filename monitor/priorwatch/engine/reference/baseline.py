@@ -95,6 +95,11 @@ class Baseline:
         return prior
 
     @property
+    def input_names(self) -> tuple[str, ...]:
+        """The inputs that are watched."""
+        return self.inputs.names if self.inputs else ()
+
+    @property
     def sizes(self) -> dict[str, int]:
         """Its segments, classes and cells, as the stored schemas name them."""
         return {"S": len(self.segments) + 1, "K": len(self.classes), "C": len(self.cells)}

@@ -180,6 +180,8 @@ class Labelled(_Rows):
     due_row: Ints
     due_ts: Ints
     """The label is not used until the model's rows and clock have reached these."""
+    inputs: Bytes | None = None
+    """``(n, inputs)``: the inputs' bins."""
 
     _KIND = "labels"
     _PRECISION = np.float32

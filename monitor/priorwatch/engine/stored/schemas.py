@@ -47,7 +47,7 @@ RECORDS = {
         unknown_segments inputs:byte[n,i] binning""",
     "Labelled": """model baseline calibrated:share[n,K] ts:int[n] raw:float[n] fields:float[n,f]
         key:int[n] row:int[n] decision:int[n] audit:share[n] weight:float[n]{1:} labels:int[n]{0:K}
-        previous:int[n]{-1:K} due_row:int[n] due_ts:int[n]""",
+        previous:int[n]{-1:K} due_row:int[n] due_ts:int[n] inputs:byte[n,i]""",
     # A snapshot of one model.
     "ModelState": "baseline intake incidents ledger stages schedule latest episodes labels recent"
     " inputs accounts",
@@ -87,7 +87,9 @@ RECORDS = {
     "Traffic": "mixed:share[K] last_row:float[S] aim:share[K] variance:float[K]",
     # Its inputs.
     "WatchState": """digest rows:byte[n,w] segments:int32[n] faults counts:float[2,f]{0:}
-        scores:float[2,g]{0:} fault:int[i]{-1:5} incident:int[i]{-2:i} taken{0:} lead clock""",
+        scores:float[2,g]{0:} fault:int[i]{-1:5} incident:int[i]{-2:i} taken{0:} lead clock
+        losses""",
+    "LossRows": "rows:byte[n,w] taken{0:}",
     "Faults": """excess:float[i,5] raised:bool[i,5] previous:byte[w] value:byte[s,i] run:int[s,i]
         age:int[s,i] idle:int[s] standing:float[s,i] longest:float[s,i] changes:int[i]
         present:bool[i]""",
@@ -116,7 +118,7 @@ RECORDS = {
     # An engine, a saved monitor, and a checkpoint of `run --follow`.
     "_EngineState": "learner joiner",
     "JoinerState": "models names events early",
-    "StoreState": "classes{2:} fields{0:} serial{0:} times:int[t] pages expired",
+    "StoreState": "classes{2:} fields{0:} serial{0:} times:int[t] pages expired inputs{0:}",
     "StoredPage": "keys:int[n] records weights end newest",
     "EarlyLabels": """key:int[n] name:int[n]{0:} known_at:int[n] serial:int[n] fate:int[n]{-1:7}
         model:int[n]""",

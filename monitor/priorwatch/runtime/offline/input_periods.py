@@ -67,7 +67,10 @@ class InputPeriods:
             record | {"periods_drifted": int(own.drifted[index[record["name"]]])}
             for _, record in worst
         ]
-        return {"inputs_at_worst": inputs, "slices_that_lost": loss_slices(own.profile, own.losses)}
+        if not own.losses.any():
+            return {"inputs_at_worst": inputs}
+        lost = loss_slices(own.profile, own.profile.moments[-1], own.losses)
+        return {"inputs_at_worst": inputs, "slices_that_lost": lost}
 
     def warnings(self) -> list[str]:
         """Of inputs that the reference has and the log never does."""
@@ -119,7 +122,7 @@ class _Account:
                     self.worst[i] = float(ratio[period, i]), record
         self._held, self._done = [rest], self._done + int(ends[-1])
         self.present, self.drifted = present[-1], self.drifted + drifted.sum(axis=0)
-        distance = np.where(present, found.distance, np.nan)
+        distance = np.where(present, found.distance.round(5), np.nan)
         return {
             "distance": distance.ravel(),
             "drifted": drifted.ravel(),

@@ -49,7 +49,8 @@ def scores_to_remember(
         calibrated = part.pooled.astype("<f4")
         own = part.for_labels(part.decision)
         details = np.column_stack([own.decision, own.audit, own.raw, own.fields]).astype("<f4")
-        size = _TEXT_BYTES + 8 + 4 * (calibrated.shape[1] + details.shape[1])
+        inputs = np.zeros((len(own), 0), np.uint8) if own.inputs is None else own.inputs
+        size = _TEXT_BYTES + 8 + 4 * (calibrated.shape[1] + details.shape[1]) + inputs.shape[1]
         step = max(1, (max_bytes - 1000) // size)
         for start in range(0, len(part.rows), step):
             rows = slice(start, start + step)
@@ -60,6 +61,7 @@ def scores_to_remember(
                 np.asarray(part.ts, "<i8")[rows].tobytes(),
                 calibrated[rows].tobytes(),
                 details[rows].tobytes(),
+                inputs[rows].tobytes(),
             )
 
 
@@ -156,6 +158,8 @@ class Matcher:
                 events, decision=decision.astype(int), audit=audit, raw=raw, fields=details[:, 3:]
             )
             flagged = model.costs.flags.take(events.decision, mode="clip")
+        if len(record.inputs) == size * len(model.baseline.input_names):
+            events = replace(events, inputs=np.frombuffer(record.inputs, "u1").reshape(size, -1))
         page, joined = self._joiner.meet(events, int(times.max()))
         self._joiner.keep(page, events.decision, flagged)
         return joined

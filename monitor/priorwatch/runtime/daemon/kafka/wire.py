@@ -52,6 +52,8 @@ class Scores(Struct, frozen=True, tag=True):
     """float32, little-endian, row by row."""
     details: bytes = b""
     """Likewise: the decision, audit probability or 0, raw score and cost fields. Not from 0.1.0."""
+    inputs: bytes = b""
+    """The inputs' bins, row by row."""
 
 
 class Labels(Struct, frozen=True, tag=True):
