@@ -77,9 +77,9 @@ def _costs(title, sets, seed):
     for way, target in WAYS.items():
         ratios = {name: cost_ratio(*pair, way, seed) for name, pair in sets.items()}
         mean, worst = geometric_mean(list(ratios.values())), max(ratios, key=ratios.get)
-        print("  " + " ".join(f"{ratio:.2f}" for ratio in ratios.values()))
         figure = f"{mean:.3f}, worst {ratios[worst]:.3f} ({worst})"
-        met = ratios[worst] <= 1.02 and (mean <= target or title != "Real")
+        target = target if title == "Real" else 1.02
+        met = ratios[worst] <= 1.02 and mean <= target
         verdict(f"{title} streams, labels for {way}: cost", figure, f"{target}, 1.02", met)
 
 

@@ -305,3 +305,16 @@ def test_times_from_the_future_release_no_later_labels_whatever_the_batch(absurd
 
     assert whole.status[0].labels["labelled"] <= (0 if absurd == 3 else 5400)
     assert whole.policies == pieces.policies
+
+
+@pytest.mark.parametrize("share", [1, 0.1])
+def test_labels_of_rounded_scores_are_still_seen_to_be_a_random_sample(share):
+    baseline, scores, labels = simulated(0.05, steps((0.05, 60_000)))
+    known = np.random.default_rng(0).random(len(labels)) < share
+
+    result = run(
+        catalog(baseline, labels=LATE), events(scores.round(2), np.where(known, labels, -1))
+    )
+
+    assert result.status[0].labels["sample"] == "random"
+    assert result.status[0].estimate["1"] == pytest.approx(0.05, abs=0.01)

@@ -21,6 +21,8 @@ _MEMORY, _LEAST_RARE = 2000.0, 80
 """The tally's half-life in labels, or as many as hold this many rows outside the main class."""
 _ERRORS = 3.5
 """Standard errors by which a count may differ from what is expected of it."""
+_SURE = 0.05
+"""Cells with less than this outside the main class count as one, since rounding blurs them."""
 _CONTRADICTION = 1.3
 """The factor by which a class's labels alone must outnumber its estimated rows."""
 
@@ -157,17 +159,26 @@ def _one_sided(tally: LabelTally, least: float) -> bool:
     return False
 
 
+@inlined
+def _deviance(seen: float, expected: float) -> float:
+    return float(seen * np.log((seen + 1e-9) / (expected + 0.1)) + expected - seen)
+
+
 @kernel
 def _even(tally: LabelTally, yardstick: Yardstick, leeway: float) -> bool:
     """Whether the labels fall where all rows do: a G-test, and a test for a trend."""
-    count = divergence = lean = mean = square = 0.0
+    count = divergence = lean = mean = square = sure_seen = sure_expected = 0.0
     for c, expected in enumerate(tally.expected):
         seen, rarity = total(tally.labels[c]), 1 - yardstick.posterior[c, yardstick.main]
         count += seen
-        divergence += seen * np.log((seen + 1e-9) / (expected + 0.1)) + expected - seen
+        if rarity < _SURE:
+            sure_seen, sure_expected = sure_seen + seen, sure_expected + expected
+        else:
+            divergence += _deviance(seen, expected)
         lean += (seen - expected) * rarity
         mean += expected * rarity
         square += expected * rarity**2
+    divergence += _deviance(sure_seen, sure_expected)
     # A rare class is too few rows to show in the divergence. Fading lowers the variance.
     return bool(
         divergence <= leeway * max(len(tally.expected) + 10, 0.01 * count)
