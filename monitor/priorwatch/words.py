@@ -140,6 +140,15 @@ def name_of(text: str, most: int = 80) -> str:
     return f"{text[:end]}…{text[-end:]} #{mark:04x}"
 
 
+def where(found: Mapping[str, object]) -> str:
+    """A slice of the traffic.
+
+    >>> where({"name": "country", "value": "BR"})
+    'country is BR'
+    """
+    return f"{clip(str(found['name']))} is {found['value']}"
+
+
 def title(key: str) -> str:
     """The heading for a figure or a kind of alert.
 

@@ -10,6 +10,7 @@ from priorwatch.engine.reference.audit import audit_yield
 from priorwatch.engine.reference.baseline import Baseline, dump_baselines
 from priorwatch.engine.shift.detectability import detectability
 from priorwatch.errors import InputError
+from priorwatch.report.inputs import input_lines
 from priorwatch.report.markup import FILE, is_foreign
 from priorwatch.report.reference import (
     KIND,
@@ -75,6 +76,7 @@ def run(args: Namespace) -> int:
         if index < MOST_MODELS:
             say(describe(name, baseline), *_calibration(baseline))
             say("", *normal_variation(baseline) if baseline.rows else ())
+            say(*input_lines(baseline))
             say(*_detection(baseline, config.monitor))
             say(*_audits(baseline, config.labels.audit_rate), "")
         warn(f"{name}: {message}" for message in baseline.warnings)

@@ -4,10 +4,10 @@ import numpy as np
 
 from priorwatch.arrays import Bools
 from priorwatch.engine.causes.faults import STUCK
-from priorwatch.engine.causes.ranking import Record, where
+from priorwatch.engine.causes.ranking import Record
 from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.bins import HASH_BITS, HUGE, MISSING, ODD, TINY, ZERO, Bytes
-from priorwatch.words import clip, percent
+from priorwatch.words import clip, percent, where
 
 _PHRASES = {
     MISSING: "is missing",

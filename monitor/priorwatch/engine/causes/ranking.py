@@ -13,7 +13,7 @@ from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.bins import HASH_BITS, HUGE, MISSING, ODD, TINY, Binning, Bytes
 from priorwatch.stats.correction import two_columns
 from priorwatch.stats.em import estimate_prior
-from priorwatch.words import clip, listing, move
+from priorwatch.words import clip, listing, move, where
 
 Record = dict[str, Any]
 
@@ -132,11 +132,6 @@ def slice_record(binning: Binning, found: Slice, measure: str) -> Record:
         "traffic": [round(share, 4) for share in found.traffic],
         measure: [round(mean, 4) for mean in found.mean],
     }
-
-
-def where(record: Record) -> str:
-    """A slice in words."""
-    return f"{clip(record['name'])} is {record['value']}"
 
 
 def some_of(names: list[str], most: int = 3) -> str:
