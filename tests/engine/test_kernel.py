@@ -72,3 +72,9 @@ def test_the_images_compiled_code_serves_on_another_processor(run):
     another += "llvm.get_host_cpu_features = llvm.FeatureMap"
 
     assert (run(**variables), run(another, **variables)) == (COMPILED, CACHED)
+
+
+def test_cached_code_runs_without_numbas_library_of_functions(run):
+    report = "import atexit, sys\natexit.register(lambda: print('numba.np.linalg' in sys.modules))"
+
+    assert (run(report).split()[-1], run(report).split()[-1]) == ("True", "False")

@@ -1,6 +1,7 @@
 """Arrow columns of any type: in plain encodings, as text, and member by member."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +18,37 @@ def plain_column(column: pa.Array) -> pa.Array:
     """Undo the encodings that differ from batch to batch, or that Arrow cannot filter."""
     if pa.types.is_dictionary(column.type):
         column = plain_column(column.dictionary).take(column.indices)
-    return column if (kind := _without_views(column.type)) == column.type else column.cast(kind)
+    kind = _retyped(column.type, lambda leaf: _VIEWS.get(leaf, leaf))
+    return column if kind == column.type else column.cast(kind)
 
 
-def _without_views(kind: pa.DataType) -> pa.DataType:
+def python_values(column: pa.Array) -> list[Any]:
+    """Each value as Python holds it, which for a time is in whole microseconds.
+
+    >>> python_values(pa.array([{"at": 1001}], pa.struct({"at": pa.timestamp("ns")})))
+    [{'at': datetime.datetime(1970, 1, 1, 0, 0, 0, 1)}]
+    """
+    if (kind := _retyped(column.type, _without_nanoseconds)) != column.type:
+        column = column.cast(kind, safe=False)
+    return list(column.to_pylist(maps_as_pydicts="lossy"))
+
+
+def _without_nanoseconds(kind: pa.DataType) -> pa.DataType:
+    if getattr(kind, "unit", None) != "ns":
+        return kind
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+
+
+def _retyped(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
     inner = [kind.field(index) for index in range(kind.num_fields)]
-    plain = [field.with_type(_without_views(field.type)) for field in inner]
-    if plain == inner:
-        return _VIEWS.get(kind, kind)
+    changed = [field.with_type(_retyped(field.type, change)) for field in inner]
+    if changed == inner:
+        return change(kind)
     if pa.types.is_map(kind):
-        return pa.map_(*plain[0].type)
-    return pa.struct(plain) if pa.types.is_struct(kind) else pa.large_list(plain[0])
+        return pa.map_(*changed[0].type)
+    return pa.struct(changed) if pa.types.is_struct(kind) else pa.large_list(changed[0])
 
 
 def spelt_column(column: pa.Array) -> pa.Array:

@@ -90,17 +90,36 @@ def _set_up_process() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _hide_pandas_from_arrow() -> None:
+    """Arrow looks for pandas once. No command needs it, and it takes a fifth of a second."""
+    if "pyarrow" in sys.modules and "pandas" not in sys.modules:
+        sys.meta_path.insert(0, _NoPandas)
+        try:
+            sys.modules["pyarrow"].array([])
+        finally:
+            sys.meta_path.remove(_NoPandas)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if argv is not None:
         return _run(argv)
     _set_up_process()
-    return SUPERVISOR.finish(_run(sys.argv[1:]))
+    return SUPERVISOR.finish(_run(sys.argv[1:], own_process=True))
 
 
-def _run(argv: Sequence[str]) -> int:
+def _run(argv: Sequence[str], *, own_process: bool = False) -> int:
     try:
         args = _parse(argv)
+        if own_process:
+            _hide_pandas_from_arrow()
         return int(args.run_command(args))
     except BrokenPipeError:
         # Keep the interpreter's last flush from failing again.

@@ -8,7 +8,7 @@ kernel holds no inner function: inlining one makes Numba drop stores to arrays f
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache
+from functools import cache, partial, wraps
 from glob import glob
 from typing import Any, TypeVar, cast
 
@@ -32,15 +32,49 @@ class Supervisor:
 supervisor = Supervisor()
 
 
+# Kernels allocate nothing, so they do without reference counts, which cost more than the maths.
+# Fast maths is left off: with it, a sum's last digit depends on where its arrays lie in memory.
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_undeclared: list[tuple[Callable[..., Any], Callable[..., Any], bool]] = []
+
+
 def kernel(function: F, *, inline: bool = False) -> F:
     """Compile ``function`` on its first call, and cache the machine code on disk."""
+    compiled = cache(partial(_entry_point, function))
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled()(*arguments)
+
+    _undeclared.append((call, function, inline))
+    return cast(F, call)
+
+
+def inlined(function: F) -> F:
+    """A kernel that others call for every row, where the call costs more than the work."""
+    return kernel(function, inline=True)
+
+
+def _declare_kernels() -> None:
+    """Let kernels call each other, without the entry from Python that takes as long to compile."""
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.extending import overload
+
+    with global_compiler_lock:
+        while _undeclared:
+            call, function, inline = _undeclared.pop()
+            declare = overload(call, jit_options=_OPTIONS | {"forceinline": inline}, strict=False)
+            declare(_giving(function))
+
+
+def _giving(function: F) -> Callable[..., F]:
+    return lambda *_: function
+
+
+def _entry_point(function: Callable[..., Any]) -> Any:
     from numba import njit
 
-    # Kernels allocate nothing, so they do without reference counts, which cost more than the maths.
-    # Fast maths is left off: with it, a sum's last digit depends on where its arrays lie in memory.
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-    options["forceinline"] = inline
-    dispatcher = njit(**options)(function)
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
     if dispatcher is function:  # NUMBA_DISABLE_JIT
         return function
     prepare, cached = dispatcher.compile, False
@@ -51,15 +85,11 @@ def kernel(function: F, *, inline: bool = False) -> F:
         with supervisor.preparing():
             if not cached:
                 supervisor.compiling()
+            _declare_kernels()
             return prepare(signature)
 
     dispatcher.compile = supervised
-    return cast(F, dispatcher)
-
-
-def inlined(function: F) -> F:
-    """A kernel that others call for every row, where the call costs more than the work."""
-    return kernel(function, inline=True)
+    return dispatcher
 
 
 @cache
@@ -89,7 +119,8 @@ def _forgiving_cache() -> Any:
 
         def load_overload(self, *arguments: object) -> object:
             try:
-                if (found := super().load_overload(*arguments)) is not None:
+                # Numba's own method first imports its whole library, which only compiling needs.
+                if (found := self._load_overload(*arguments)) is not None:
                     return found
             except Exception:
                 with suppress(OSError):

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from priorwatch.runtime.reading.columns import find
 from priorwatch.runtime.reading.layouts import Unpacker
-from priorwatch_connectors.files.arrow import spelt_column
+from priorwatch_connectors.files.arrow import python_values, spelt_column
 from priorwatch_connectors.files.records import nested_columns, to_columns, unpacked
 from priorwatch_connectors.files.rows import Rows
 
@@ -24,7 +24,7 @@ def unpack_cells(unpacker: Unpacker, rows: Rows) -> Rows:
     beside += decoder.class_columns(sources).values()
     names |= {sources[found] for name in beside if (found := find(name, sources))}
     order = [name for name in rows.columns if name in names]
-    cells = (rows.columns[name].to_pylist(maps_as_pydicts="lossy") for name in order)
+    cells = (python_values(rows.columns[name]) for name in order)
     values: list[Any] = [dict(zip(order, row, strict=True)) for row in zip(*cells, strict=True)]
     records, origins, faults = unpacked(values, rows.faults, unpacker)
     rest = replace(rows, columns={n: c for n, c in rows.columns.items() if n not in names})
