@@ -157,7 +157,8 @@ def _assets() -> tuple[str, str]:
         return "\n".join((Path(__file__).parent / "assets" / n).read_text("utf-8") for n in names)
 
     script = read("uplot/uPlot.iife.min.js", "charts.js", "controls.js", "page.js", "live.js")
-    return read("uplot/uPlot.min.css", "page.css"), f"/* uPlot\n{read('uplot/LICENSE')}*/\n{script}"
+    style = read("uplot/uPlot.min.css", "page.css", "live.css")
+    return style, f"/* uPlot\n{read('uplot/LICENSE')}*/\n{script}"
 
 
 def _digest(text: str) -> str:

@@ -36,6 +36,7 @@ _OTHERS = 150, 3
 _SMALL_POINTS = 150
 _ROW = 3
 
+_NOTHING = Verdict("No data", "quiet", "No row could be scored", {})
 _RIVALS = {"priorwatch": "priorwatch", "calibrated": "Calibrated only", "raw": "Raw scores"}
 
 CurvesByRule = Callable[[str, Collection[str]], Mapping[str, scores.Curves]]
@@ -58,6 +59,13 @@ class Run(NamedTuple):
     curves: CurvesByRule = lambda model, rules: {}
     canaries: Sequence[Record] = ()
     periods: PeriodsOf = lambda population: {}
+
+
+class LiveParts(NamedTuple):
+    """What a daemon puts on its page. That shows one model in full, and has links to the others."""
+
+    verdict: Verdict
+    lists: Part
 
 
 def finished_run(
@@ -86,13 +94,17 @@ def finished_run(
     )
 
 
-def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay") -> bytes:
+def run_page(
+    run: Run, source: str, *, live: LiveParts | None = None, kind: str = "Replay"
+) -> bytes:
     """The verdict on the most pressing model or segment, and then the evidence."""
     models, many = run.models, len(run.models) > 1
-    verdict = judge_run(models, run.incidents) or _nothing(live)
+    verdict = live.verdict if live else judge_run(models, run.incidents) or _NOTHING
+    shown = models[: 1 if live else _MOST_MODELS]
+    listed = grid(tables.standings(models, "model"), columns=1) if many and not live else None
     warnings = [*run.warnings]
     incidents = tables.incidents(run.incidents, name_models=many or not models)
-    for model in models[:_MOST_MODELS]:
+    for model in shown:
         warnings += [f"{model.name}: " * many + text for text in model.model.baseline.warnings]
     others = (
         fold(
@@ -102,18 +114,18 @@ def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay")
             _priors(model, run, *_OTHERS),
             _effects(model, run, _OTHERS[0]),
         )
-        for model in models[1:_MOST_MODELS]
+        for model in shown[1:]
     )
-    facts = [source, count(run.accepted, "row") + " scored since this process started" * live]
+    facts = [source, count(run.accepted, "row")]
     facts += [count(len(models), "model")] * many
     return document(
-        "Live" if live else kind,
+        kind,
         facts,
         verdict.headline,
         opening(verdict, _also(run, verdict.incident)),
         notices(warnings),
         tiles(verdict.tiles),
-        grid(tables.standings(models, "model", links=live), columns=1) if many else None,
+        live.lists if live else listed,
         canary_section(run.canaries),
         el("h2.model", f"Model {models[0].name}") if many else None,
         _priors(models[0], run, *_LEAD) if models else None,
@@ -122,21 +134,11 @@ def run_page(run: Run, source: str, *, live: bool = False, kind: str = "Replay")
         section("Other models", others),
         section(
             "Input and policies" if run.policies else "Input",
-            tables.rejects(run.rejects, run.examples, run.accepted, live=live),
+            tables.rejects(run.rejects, run.examples, run.accepted),
             tables.policies(run.policies),
         ),
-        live=live,
+        live=live is not None,
     )
-
-
-def _nothing(live: bool) -> Verdict:
-    if not live:
-        return Verdict("No data", "quiet", "No row could be scored", {})
-    why = (
-        "The daemon is starting or, on Kafka, another worker holds the learner. "
-        "That worker's page has the estimates and incidents."
-    )
-    return Verdict("No estimates", "quiet", "This process has no estimates to show", {"Why": why})
 
 
 def _also(run: Run, told: str | None) -> Part:

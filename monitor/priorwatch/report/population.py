@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from priorwatch.arrays import Floats
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
 from priorwatch.engine.records import State
 from priorwatch.report.trace import Columns, Trace
-from priorwatch.words import name_of
+from priorwatch.words import name_of, place
 
 Record = Mapping[str, Any]
 """A status, an alert or a summary, as its JSON has it."""
@@ -69,6 +70,14 @@ def urgency_of(alert: Record) -> Urgency:
     return Urgency.MINOR if alert["details"].get("cause") in _MINOR_CAUSES else Urgency.INPUT
 
 
+class LabelledRates(NamedTuple):
+    """Class shares among late labels, along a running stream."""
+
+    name: str
+    rows: Floats
+    shares: dict[str, Floats]
+
+
 class Population:
     """The rows of one model or one segment: where they stand, and what happened on the way."""
 
@@ -85,7 +94,12 @@ class Population:
         self.finished = "first_policy" in status
         """Whether this is the end of a log, rather than the present of a stream."""
         self.stale = any(_stops_estimates(alert) for alert in status["incidents"])
-        """Whether the figures are of a time that has passed, and so are shown with their date."""
+        """Whether an incident has stopped the estimates."""
+        self.as_of = place(status["ts"], status["rows"]) if self.stale else None
+        """The date of figures that are of a time that has passed."""
+        self.known_from = 0
+        """The row before which its incidents are not remembered."""
+        self.labelled: LabelledRates | None = None
 
     @property
     def name(self) -> str:
@@ -223,6 +237,7 @@ def gather(
             population.backtest |= whole.get("segments", {}).get(segment, {})
             population.finished = models[name].finished
             population.stale |= models[name].stale
+            population.as_of = models[name].as_of or population.as_of
             models[name].segments.append(population)
     for population in models.values():
         population.segments.sort(key=_precedence, reverse=True)

@@ -1,7 +1,6 @@
 """The tables of a run. Each leads with what moved, and says how much it leaves out."""
 
 from collections.abc import Mapping, Sequence
-from urllib.parse import quote
 
 from priorwatch.report.charts import RULES
 from priorwatch.report.markup import Html, Part, bar, card, el, pill, table
@@ -39,25 +38,24 @@ def scope(record: Record, *, name_model: bool) -> str:
     return " / ".join(name_of(name) for name in names if name)
 
 
-def standings(populations: Sequence[Population], noun: str, *, links: bool = False) -> Html:
-    """Models or segments. With ``links``, a model's name leads to its own live page."""
+def standings(populations: Sequence[Population], noun: str) -> Html:
+    """Models or segments."""
 
     def row(population: Population) -> list[Part]:
         lead, name = population.lead, population.name
         situation = situation_of(lead)
         share, force, alert = situation.shares[0], situation.in_force, situation.incident
         known = situation.standing not in ("unreliable", "too_little_data")
-        link = f"?model={quote(population.model.name, safe='')}"
         where = f" in {lead.name}" * (lead is not population)
         held = el("small.prose", f"On hold: {force.reason}") if lead.status["frozen"] else None
         return [
-            el("div.name", el("a", name, href=link) if links else name),
+            el("div.name", name),
             (pill(*BADGES[situation.topic]), where, held),
             *[clip(share.name)] * (not binary),
             percent(share.reference),
             (
                 percent(share.estimate) if known else "-",
-                el("small", situation.moment) if lead.stale else None,
+                el("small", situation.moment) if lead.as_of else None,
             ),
             span(share.low, share.high) if known else "-",
             *[_thresholds(force.thresholds)] * cuts,
@@ -67,7 +65,7 @@ def standings(populations: Sequence[Population], noun: str, *, links: bool = Fal
         ]
 
     pressing = sum(bool(each.lead.urgency) for each in populations)
-    shown = [*populations[: min(max(pressing, MOST_ROWS), 100 if links else _MOST_LISTED)]]
+    shown = [*populations[: min(max(pressing, MOST_ROWS), _MOST_LISTED)]]
     shown += [each for each in populations[len(shown) :] if each.status["frozen"]][:_MOST_LISTED]
     binary = len({tuple(each.classes) for each in shown}) == 1 and shown[0].binary
     graded = any(each.paid("calibrated") for each in shown)
@@ -170,13 +168,10 @@ def _point(ts: str | None, row: int) -> Html:
     return el("span.whole", place(ts, row), el("small", place(None, row)) if ts and row else None)
 
 
-def rejects(
-    reasons: Mapping[str, int], examples: Mapping[str, str], accepted: int, *, live: bool
-) -> Html:
+def rejects(reasons: Mapping[str, int], examples: Mapping[str, str], accepted: int) -> Html:
     """Rejected rows by reason, the commonest first."""
-    read = "that this process has read" if live else "read"
     if not (total := sum(reasons.values())):
-        return card("Rejected rows", f"None of the rows {read}.")
+        return card("Rejected rows", "None of the rows read.")
     ordered = sorted(reasons, key=lambda reason: -reasons[reason])[:MOST_ROWS]
     rows = (
         [
@@ -187,7 +182,7 @@ def rejects(
         for reason in ordered
     )
     head = "Reason" + ", with an example" * bool(examples), ">Rows", ""
-    note = f"{count(total, 'row')}, or {percent(total / (total + accepted))} of those {read}."
+    note = f"{count(total, 'row')}, or {percent(total / (total + accepted))} of those read."
     return card("Rejected rows", note, table(head, rows, rest(len(reasons), MOST_ROWS, "reason")))
 
 

@@ -57,9 +57,13 @@ class OverTime:
         get, usual = self._columns.get, self._population.status["reference"][name]
         estimate, low, high = (get(f"{kind}_{name}") for kind in ("estimate", "low", "high"))
         truth = self._measured(f"actual_{name}")
+        dots = series("By the labels", "truth", self._middles(), truth, "dots")
+        if late := self._population.labelled:
+            truth = late.shares[name]
+            dots = series(late.name, "truth", self._at(late.rows), truth, "dots")
         lines = [
             series("Estimate", "main", self._x, estimate, band=(low, high)),
-            series("By the labels", "truth", self._middles(), truth, "dots"),
+            dots,
             series("Reference", "idle", self._x[[0, -1]], [usual, usual], "dash"),
         ]
         # The first intervals span nearly everything, and would flatten the rest.

@@ -2,9 +2,6 @@
 
 const REFRESH_MS = 3000;
 
-const isZoomed = ({ cursor, scales: { x }, data: [xs] }) =>
-  cursor.drag.x && (x.min > xs[0] || x.max < xs.at(-1));
-
 // What tells a node from its siblings, whatever its figures are now.
 function identity(node) {
   if (!node.tagName) return node.nodeName;
@@ -101,8 +98,8 @@ async function refresh(notice, since) {
       }
       const text = await response.text();
       const selected = !document.activeElement.matches("input") && String(getSelection());
-      const held = [...plots.values()].some(isZoomed) || selected;
-      notice.textContent = "Paused. Double-click the zoomed chart, or clear the selection.";
+      const held = [...plots.values()].some(isZoomedIn) || selected;
+      notice.textContent = "Paused. Zoom out of the chart, or clear the selection.";
       notice.hidden = !held;
       if (!held) show(text);
       since = Date.now();

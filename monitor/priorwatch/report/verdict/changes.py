@@ -140,6 +140,8 @@ def when(situation: Situation) -> str:
     if drift:
         end = "it was accepted" if drift["details"].get("accepted") else "the alert closed"
         return f"From {onset(drift)}; {end} at {place(drift['ts'], drift['row'])}.{before}"
+    if population.known_from:
+        return f"No alert of drift since row {population.known_from:,}, where the history begins."
     return f"No alert of drift in {seen}."
 
 

@@ -5,7 +5,14 @@ from typing import Literal, NamedTuple
 
 from priorwatch.report.population import Population, Record, Urgency, is_notice
 from priorwatch.report.verdict import changes, decisions
-from priorwatch.report.verdict.situation import Situation, Topic, WholeLog, situation_of, whole_log
+from priorwatch.report.verdict.situation import (
+    Situation,
+    Topic,
+    WholeLog,
+    situation_of,
+    topic_of,
+    whole_log,
+)
 from priorwatch.words import capital, change, clip, count, percent, span, threshold
 
 Tone = Literal["good", "shift", "bad", "quiet"]
@@ -45,7 +52,7 @@ class Verdict(NamedTuple):
 
 def badge(population: Population) -> tuple[str, Tone]:
     """A model's or a segment's state in a word or two."""
-    return BADGES[situation_of(population).topic]
+    return BADGES[topic_of(population)]
 
 
 def judge(model: Population, *, name_model: bool = False) -> Verdict:
@@ -146,7 +153,7 @@ def _tiles(situation: Situation, whole: WholeLog | None) -> Iterator[Tile]:
             note = f"precision {percent(outlook.precision)}"
         yield label, percent(outlook.recall), note
     labels, name = situation.population.status["labels"], situation.shares[0].name
-    if (rate := labels.get("prior")) and not ending:
+    if (rate := labels.get("prior")) and not (ending or situation.population.labelled):
         then = f"the estimate then: {percent(labels['estimate_then'][name])}"
         yield "True rate by late labels", percent(rate[name]), then
 

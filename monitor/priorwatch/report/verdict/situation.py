@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 from priorwatch.engine.shift.shrinkage import floors
 from priorwatch.engine.status import rows_needed
 from priorwatch.report.population import DRIFTS, Population, Record, Urgency, is_notice
-from priorwatch.words import place
 
 Standing = Literal[
     "too_little_data",
@@ -144,7 +143,7 @@ def situation_of(population: Population) -> Situation:
         standing,
         incident,
         drift=population.drifts[-1] if population.drifts else None,
-        moment=f"as of {place(status['ts'], status['rows'])}" if population.stale else moment,
+        moment=f"as of {population.as_of}" if population.as_of else moment,
         shares=shares,
         rows_needed=rows_needed(population.model.baseline.profiles.prior[population.index]),
         ending=ending,
@@ -153,6 +152,12 @@ def situation_of(population: Population) -> Situation:
         outlook=outlook,
         stance=_stance(population, in_force, paid, outlook),
     )
+
+
+def topic_of(population: Population) -> Topic:
+    """What leads, without the cost of the whole situation."""
+    standing = _standing(population)
+    return _topic(population, standing, _ending(population) if standing == "too_weak" else None)[0]
 
 
 def whole_log(model: Population, name: str) -> WholeLog | None:

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from threading import Lock
 
 from msgspec import to_builtins
 
 from priorwatch.engine.catalog import Catalog
+from priorwatch.engine.kernel import BLOCK
 from priorwatch.engine.records import Alert
-from priorwatch.report.monitoring import Run, run_page
+from priorwatch.report.live.page import Present, live_page
+from priorwatch.report.monitoring import Run
 from priorwatch.report.population import Record, gather
 from priorwatch.report.trace import Trace
 from priorwatch.runtime.daemon.history import View
@@ -24,7 +27,7 @@ class LivePage:
 
     def __init__(self, services: Services) -> None:
         self._services, self._lock = services, Lock()
-        self._last: tuple[str | None, float, bytes] = None, 0.0, b""
+        self._last: tuple[str | None, float, Response] = None, 0.0, Response(b"")
 
     def __call__(self, query: Mapping[str, str]) -> Response:
         with self._lock:
@@ -34,24 +37,34 @@ class LivePage:
                 page = self._make(query.get("model"))
                 rest = _REST * (time.thread_time() - start)
                 self._last = query.get("model"), time.monotonic() + rest, page
-        return Response(page, "text/html; charset=utf-8")
+        return page
 
-    def _make(self, first: str | None) -> bytes:
+    def _make(self, chosen: str | None) -> Response:
         services = self._services
-        view, trouble = services.history.view(), services.why_unready()
-        run = run_so_far(view, services.catalog, to_builtins(view.strays), first)
-        run = run._replace(warnings=[f"the daemon is not ready: {trouble}"] if trouble else [])
-        return run_page(run, services.config.kafka.topic or "", live=True)
+        view = services.history.view()
+        present = Present(
+            now=datetime.now(UTC),
+            source=services.config.kafka.topic or "",
+            behind=view.behind,
+            trouble=services.why_unready(),
+            updated=view.past.updated,
+            labels=view.past.labels,
+        )
+        run = run_so_far(view, services.catalog, to_builtins(view.strays))
+        page, found = live_page(run, present, chosen)
+        return Response(page, "text/html; charset=utf-8", 200 if found else 404)
 
 
-def run_so_far(
-    view: View, catalog: Catalog | None, strays: Sequence[Record], first: str | None = None
-) -> Run:
-    """``strays`` are the incidents that no status lists, and the model ``first`` leads."""
+def run_so_far(view: View, catalog: Catalog | None, strays: Sequence[Record]) -> Run:
+    """``strays`` are the incidents that no status lists."""
     incidents = [*to_builtins(_incidents(view)), *strays]
     statuses = to_builtins(view.statuses)
     models = gather(catalog, statuses, incidents, _traces(view, catalog)) if catalog else []
-    models.sort(key=lambda population: population.model.name != first)
+    for model in models:
+        trace = view.past.traces.get(model.model.name)
+        first = trace.first if trace else model.status["rows"]
+        for population in (model, *model.segments) if first > BLOCK else ():
+            population.known_from = first
     return Run(
         models,
         incidents,
@@ -62,7 +75,7 @@ def run_so_far(
 
 
 def _incidents(view: View) -> list[Alert]:
-    """The last record of each. An end may be known a moment before the statuses show it."""
+    """The last record of each. The past may know of an end a moment before the statuses do."""
     opened = [alert for status in view.statuses for alert in status.incidents]
     ended = view.past.ended if view.statuses else []
     return list({alert.id: alert for alert in ended + opened}.values())
