@@ -1,6 +1,7 @@
 """Reading a report, as markup and in a browser."""
 
 import json
+import re
 from html.parser import HTMLParser
 
 from tests.support.cli import priorwatch
@@ -16,6 +17,9 @@ class Report(HTMLParser):
         [self.headline] = self.all("h1")
         self.answers = dict(reversed(list(zip(self.all("dt"), self.all("dd"), strict=True))))
         self.text = "\n".join(text for tag, text in self.texts if tag not in ("script", "style"))
+        tiles = re.search('<div class="tiles">(.*?</div>)</div>', path.read_text("utf-8"))
+        figure = "<span>(.*?)</span><b>(.*?)</b><small>(.*?)</small>"
+        self.tiles = re.findall(figure, tiles[1]) if tiles else []
 
     def all(self, wanted):
         return [text for tag, text in self.texts if tag == wanted]

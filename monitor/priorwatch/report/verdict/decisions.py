@@ -191,7 +191,7 @@ def _correction(situation: Situation) -> str:
     stance, force = situation.stance, situation.in_force
     if stance == "held":
         return "The policy will not follow the estimate until you run priorwatch policy release."
-    if stance != "adopt" or situation.standing in ("unreliable", "interrupted"):
+    if stance != "adopt" or situation.standing == "unreliable" or situation.population.stale:
         return _REFUSALS.get(stance, "")
     old, new = map(threshold, force.thresholds or (0, 0))
     if force.shadow:
