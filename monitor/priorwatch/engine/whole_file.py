@@ -15,6 +15,7 @@ from priorwatch.engine.convertible import Plain
 from priorwatch.engine.policy.limits import needed_caution, within_bounds
 from priorwatch.engine.policy.rules import Draft, Rule, write_policies
 from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.engine.reference.rounding import Rounding
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.summary import Summary
 from priorwatch.engine.scorer import PolicyBook, prepare
@@ -137,7 +138,8 @@ class BatchEstimator:
         return [self._finish(gathered) for gathered in self._gathered.values()]
 
     def _finish(self, gathered: _Gathered) -> Estimate:
-        model, rows = gathered.model, gathered.drain()
+        model, rounding = gathered.model, Rounding(gathered.model.baseline)
+        rows, _ = rounding.restore(gathered.drain(), 0, rounding.at_first)
         baseline, priors = model.baseline, model.baseline.profiles.prior.copy()
         appraiser = Appraiser(baseline, baseline.tolerance_under(self._catalog.monitor))
         lead = lead_of(rows, baseline.inputs) if baseline.inputs else 0.0

@@ -201,3 +201,16 @@ def test_a_model_trained_on_undersampled_negatives_is_corrected_all_the_way():
     assert run(catalog(baseline), events(scores)).policies[-1].applied["1"] == pytest.approx(
         0.005, abs=0.002
     )
+
+
+@pytest.mark.parametrize("change", ["another scale", "the other class", "a constant", "all ones"])
+def test_with_only_a_training_prior_the_first_rows_are_checked_too(change):
+    baseline = fit_baselines(Events(score=np.zeros(0)), training_prior=0.1)["default"]
+    model = {"reference_prior": 0.1, "overconfidence": 1, "bias": 0}
+    scores, _ = simulate(steps((0.1, 6000)), **model, rng=np.random.default_rng(0))
+
+    result = run(catalog(baseline), events(CHANGES[change](scores)))
+
+    assert result.status[0].state == "unreliable"
+    assert result.timeline["applied_1"].max() < 0.2
+    assert result.policies[-1].applied == result.policies[0].applied

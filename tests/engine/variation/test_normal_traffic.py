@@ -10,6 +10,7 @@ from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Command
 from priorwatch.engine.reference.fitting import fit_baselines
 from priorwatch.engine.shift.detectability import detectability
+from priorwatch.engine.whole_file import BatchEstimator
 from priorwatch.report.variation import normal_variation
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.simulate import simulate
@@ -158,6 +159,19 @@ def test_the_way_that_scores_are_logged_is_no_drift(change):
     assert result.policies[-1].applied["1"] == pytest.approx(0.06, abs=0.012)
 
 
+@pytest.mark.parametrize("decimals", [2, 4, 6])
+def test_a_rare_class_whose_scores_round_to_zero_has_not_vanished(decimals):
+    baseline, scores, _ = simulated(0.002, steps((0.002, 30_000)), 3.5, 50_000)
+    estimator = BatchEstimator(watched := catalog(baseline))
+    estimator.add(stream := events(scores.round(decimals)))
+
+    (whole,), result = estimator.finish(), run(watched, stream)
+
+    assert (stream.score == 0).mean() > 0.3
+    assert (result.alerts, whole.reliable, whole.shifted) == ([], True, False)
+    assert run(watched, stream, batch=997).status == result.status
+
+
 RHYTHMS = {
     "sine": lambda hours: expit(logit(0.1) + 0.8 * np.sin(hours * np.pi / 12)),
     "nights": lambda hours: np.where(hours % 24 > 18, 0.25, 0.1),
@@ -264,5 +278,6 @@ def test_a_costly_class_that_seems_to_vanish_keeps_a_third_of_its_odds():
     dear, plain = (run(catalog(baseline, costs), events(scores)) for costs in (FRAUD, None))
 
     assert dear.status[0].estimate["1"] < 0.005
+    assert "learnt to score like the rest" in dear.alerts[-1].message
     assert min(p.applied["1"] for p in dear.policies) == pytest.approx(0.05 / 3, rel=0.1)
     assert plain.policies[-1].applied["1"] < 0.005

@@ -7,9 +7,14 @@ from priorwatch.engine.alerts.observation import Observation, moved_classes
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.shift.lifecycle import Phase
+from priorwatch.engine.shift.shrinkage import floors
 from priorwatch.words import CONTESTED, move, percent, shares_apart, span
 
 _NAMED, _DETAILED = 3, 20
+_HIDING = (
+    "it may only have learnt to score like the rest, so its odds are cut to a third at most until "
+    "labels confirm this"
+)
 
 Text = tuple[str, dict[str, object]]
 """An alert's message and details."""
@@ -31,6 +36,9 @@ def describe_shift(
     if seen.belief[moved[0]] < 0.5:
         details["contested"] = True
         parts.append(CONTESTED)
+    elif seen.estimate[moved[0]] < floors(seen.usual, metrics.costs)[moved[0]]:
+        details["contested"] = True
+        parts.append(_HIDING)
     elif details["expected"] and np.isfinite(stake := _stake(seen.estimate, baseline, metrics)):
         details["cost_of_ignoring"] = stake
         if amount := float(f"{1000 * stake:.2g}"):

@@ -47,7 +47,7 @@ class ExpectedMetrics:
         usable = sample.weights > 0
         for name in costs.fields:
             usable = usable & np.isfinite(sample.fields.get(name, np.nan))
-        self._costs = costs
+        self.costs = costs
         self._scores = sample.calibrated if usable.all() else sample.calibrated[usable]
         self._labels, weights = sample.labels[usable], sample.weights[usable]
         self._fields = {name: values[usable] for name, values in sample.fields.items()}
@@ -105,7 +105,7 @@ class ExpectedMetrics:
     def _fill(
         self, out: Floats, prior: Floats, power: Floats, log_weights: Floats, rule: Ints
     ) -> None:
-        if self._costs.predicts_classes and len(self._costs.classes) > 2:
+        if self.costs.predicts_classes and len(self.costs.classes) > 2:
             order = np.argsort(rule, kind="stable")
             for blocks in np.split(order, np.flatnonzero(np.diff(rule[order])) + 1):
                 index = rule[blocks[0]]
@@ -123,11 +123,11 @@ class ExpectedMetrics:
         prior, flagged = Interval(*bounds), Measured(*table[:2])
         if rates is not None:
             figures = expected_macro(prior, rates, self._rows, self._floor)
-        elif len(self._costs.classes) == 2:
+        elif len(self.costs.classes) == 2:
             tpr, fpr = Measured(*table[:2, 1]), Measured(*table[:2, 0])
             figures = expected_binary(Interval(*bounds[:, 1]), tpr, fpr)
         else:
-            positive = self._costs.positives[self._present, None].astype(np.float64)
+            positive = self.costs.positives[self._present, None].astype(np.float64)
             share = expected_mean(prior, Measured(positive, positive * 0)).clipped()
             tpr, fpr = (flagged.pooled(prior.value * side) for side in (positive, 1 - positive))
             figures = expected_binary(share, tpr, fpr)
@@ -137,7 +137,7 @@ class ExpectedMetrics:
 
     def _tables(self, power: Floats, log_weights: Floats) -> Floats:
         """``(4, K, P)``: the `_Conduct` tables of several rules."""
-        threshold = self._costs.threshold
+        threshold = self.costs.threshold
         if threshold is None:
             rules = zip(power.tolist(), map(tuple, log_weights.tolist()), strict=True)
             return np.stack([self._conduct(*rule).table for rule in rules], axis=2)
@@ -146,7 +146,7 @@ class ExpectedMetrics:
         cut = cut / np.maximum(power, 1e-300)
         rates = np.array([above[np.searchsorted(odds, cut)] for odds, above in self._ladders])
         flagged = Measured.rate(rates, self._rows[:, None])
-        passed, stopped = self._costs.constant[:, :, None]
+        passed, stopped = self.costs.constant[:, :, None]
         extra = stopped - passed
         return np.array([*flagged, passed + extra * rates, np.abs(extra) * flagged.margin])
 
@@ -159,7 +159,7 @@ class ExpectedMetrics:
         return odds[order], above / above[0]
 
     def _measure(self, power: float, log_weights: tuple[float, ...]) -> _Conduct:
-        costs, classes = self._costs, len(self._costs.classes)
+        costs, classes = self.costs, len(self.costs.classes)
         scores = self._scores if power == 1 else self._scores**power
         # Left unnormalised: without a threshold, no decision depends on a row's total.
         weights = np.exp(np.array(log_weights) - max(log_weights))

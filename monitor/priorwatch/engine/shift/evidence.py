@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
+from priorwatch.engine.reference.rounding import Rounding
 from priorwatch.engine.rows.blocks import Blocks, Buffers
 from priorwatch.engine.rows.summary import Summary
 from priorwatch.engine.shift import first_rows
@@ -22,11 +23,10 @@ from priorwatch.engine.shift.signals import signals
 from priorwatch.engine.shift.signs import Appraiser, Window
 from priorwatch.engine.variation.envelope import MOST_CLUSTERING
 from priorwatch.engine.variation.gauge import Gauge, GaugeState, Readings
-from priorwatch.engine.variation.rounding import FEWEST_DECIMALS, NOT_ROUNDED, Rounding
 from priorwatch.engine.variation.scales import FULL_ROWS, LEVEL, RECENT
 from priorwatch.engine.variation.ties import tie_limit
 from priorwatch.engine.variation.windows import WITHIN
-from priorwatch.stats.correction import logit, two_columns
+from priorwatch.stats.correction import logit
 
 _REJECTS = 100.0
 """The mean likelihood ratio from which a correction may begin. An alert takes far more."""
@@ -80,8 +80,7 @@ class Evidence:
         self._gauge = Gauge(parts, baseline.envelope, gauge, ties, settings.min_change, level)
         self._appraise = Appraiser(baseline, baseline.tolerance_under(settings))
         self._floors = self._floors_of(reference) if baseline.rows else None
-        self._rounding = Rounding(baseline.sample, self._log_odds)
-        roundable = len(baseline.classes) == 2 and baseline.scale != "logit" and baseline.rows
+        self._rounding = Rounding(baseline)
         self.stages = stored or Stages(
             buffers=Buffers.empty(len(reference), len(baseline.classes), row),
             gauge=gauge,
@@ -91,19 +90,13 @@ class Evidence:
             traffic=Traffic.at(reference, row),
             usual=reference.copy(),
             first_rows=np.zeros(parts.cells.shape[1:] if not baseline.rows else (0, 0)),
-            decimals=FEWEST_DECIMALS if roundable else NOT_ROUNDED,
+            decimals=self._rounding.at_first,
         )
 
     def cut(self, rows: Summary, flush: bool) -> Blocks:
         """Take accepted rows, and return the blocks that they close; with ``flush``, all."""
         baseline, stages = self._baseline, self.stages
-        if stages.decimals < NOT_ROUNDED:
-            scores, stages.decimals = self._rounding.restore(
-                rows.calibrated, stages.buffers.rows, stages.decimals
-            )
-            changed = scores[:, 1] != rows.calibrated[:, 1]
-            cells = np.where(changed, baseline.cells(scores), rows.cell)
-            rows = replace(rows, calibrated=scores, cell=cells)
+        rows, stages.decimals = self._rounding.restore(rows, stages.buffers.rows, stages.decimals)
         return stages.buffers.add(rows, baseline.profiles.tilt, self._catalog.monitor.window, flush)
 
     def weigh(self, blocks: Blocks, inputs: Floats | float = 0.0) -> Findings:
@@ -120,6 +113,9 @@ class Evidence:
         # The test does not see a change that was accepted, and is slow to see one among bursts.
         accepted = np.isfinite(stages.gauge.normal.rows)[segment]
         abnormal = ordered & (seen.standing[:, LEVEL] != WITHIN)
+        rejected = (levels.lenient >= _REJECTS) | abnormal | accepted
+        if not checked.all():
+            rejected &= checked | first_rows.harmless(track.estimate, reference[0])
         window = Window(
             segment=segment,
             estimate=track.estimate,
@@ -130,7 +126,7 @@ class Evidence:
             scale=seen.scale,
             misfit=np.where(readings.stuck, np.inf, readings.misfit),
             allowed=readings.limits.distance[:, 0],
-            rejected=(levels.lenient >= _REJECTS) | abnormal | accepted,
+            rejected=rejected,
             inputs=inputs,
         )
         signs = self._appraise(window)
@@ -194,7 +190,3 @@ class Evidence:
 
     def _floors_of(self, priors: Floats) -> Floats:
         return np.array([floors(prior, self._model.costs_of(s)) for s, prior in enumerate(priors)])
-
-    def _log_odds(self, raw: Floats) -> Floats:
-        calibrated = self._baseline.calibration(two_columns(raw))
-        return np.log(calibrated[:, 1] + 1e-300) - np.log(calibrated[:, 0] + 1e-300)

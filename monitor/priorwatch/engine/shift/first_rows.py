@@ -9,6 +9,20 @@ from priorwatch.stats.correction import normalise, reweight
 from priorwatch.stats.em import estimate_prior
 
 FIRST_ROWS = 2000
+_FILLED, _ENOUGH_ROWS = 0.9, 500
+
+
+def harmless(estimate: Floats, trained: Floats) -> Bools:
+    """Which estimates may be acted on before those rows are in: no minority class has doubled."""
+    return np.asarray(((estimate < 2 * trained) | (trained >= 0.5)).all(axis=1))
+
+
+def implausible(estimate: Floats, trained: Floats, cells: Floats, rows: Floats) -> Bools:
+    """Where a minority class seems to fill the traffic, or no score reaches the training prior."""
+    odd = np.asarray(((estimate > _FILLED) & (trained < 0.5)).any(axis=1))
+    if estimate.shape[1] == 2:
+        odd |= (rows > _ENOUGH_ROWS) & ~cells[:, cells.shape[1] // 2 + 1 :].any(axis=1)
+    return odd
 
 
 def gather(sums: Floats, blocks: Blocks) -> Bools:

@@ -7,6 +7,7 @@ import numpy as np
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.shift.covariate_shift import Explanations
+from priorwatch.engine.shift.first_rows import implausible
 from priorwatch.engine.shift.shrinkage import Signs, is_label_shift
 from priorwatch.engine.variation.scales import LEVEL, SHAPE
 from priorwatch.stats.correction import row_totals
@@ -18,8 +19,6 @@ FAULT = 100.0
 """The misfit that stands for a gross fault."""
 _TELLING = 300.0
 """Nats of a move by which a drift in the inputs typically shows as a misfit."""
-_IMPLAUSIBLE = 0.9
-"""With no reference rows, a minority class that seems to fill this share is a fault."""
 
 
 class Window(NamedTuple):
@@ -78,7 +77,7 @@ class Appraiser:
         far = np.column_stack([level, misfit]) > np.maximum(_GROSS, _FAR * window.allowed)
         fault = far[:, SHAPE]
         if not baseline.rows:
-            fault |= ((estimate > _IMPLAUSIBLE) & (reference < 0.5)).any(axis=1)
+            fault |= implausible(estimate, reference, window.cells, window.rows)
         signs = Signs(
             estimate=estimate,
             reference=reference,

@@ -64,7 +64,7 @@ RECORDS = {
     "Episode": "news absorbed_until patience",
     # Its stages.
     "Stages": """buffers gauge tracker detector lifecycle traffic usual:share[S,K]
-        first_rows:float[c,k]{0:} decimals{2:6}""",
+        first_rows:float[c,k]{0:} decimals{2:10}""",
     "Buffers": """scores:share[S,32,K] cells:byte[S,32]{0:C} filled:int[S]{0:32} opened:int[S]
         counters:int[10]""",
     "GaugeState": "variogram windows normal ties",
