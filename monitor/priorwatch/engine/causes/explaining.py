@@ -32,7 +32,7 @@ def explain_drift(
     """``since`` is how many rows ago the change began, or 0 if that is not known."""
     (rows, segments, standing), profile = recent, baseline.inputs
     if profile is None or len(rows) < _FEWEST:
-        return "", {"inputs": [], "slices": []}
+        return _told("", [], [])
     length = max(since or _changed(profile, rows), _LEAST_AFTER)
     before, after, own = rows[:-length], rows[-length:], segments == segment
     # The reference is the better witness, unless traffic wanders from it by itself.
@@ -42,14 +42,17 @@ def explain_drift(
     names = baseline.classes.names
     slices = score_slices(profile, names, witness, after, standing.present)
     inputs = rank_inputs(profile, rows[-length:], standing, slices)
-    said = sentence(inputs, slices, new_prior, len(names))
-    return said, {"inputs": briefly(inputs), "slices": slices}
+    return _told(sentence(inputs, slices, new_prior, len(names)), inputs, slices)
 
 
 def explain_loss(profile: InputProfile, recent: Recent, slices: list[Record]) -> Causes:
     """``slices`` are those in which labelled rows err most."""
     inputs = rank_inputs(profile, recent.rows, recent.standing, slices)
-    return sentence(inputs, slices, False, 2), {"inputs": briefly(inputs), "slices": slices}
+    return _told(sentence(inputs, slices, False, 2), inputs, slices)
+
+
+def _told(said: str, inputs: list[Record], slices: list[Record]) -> Causes:
+    return said, {"likely_cause": said or None, "inputs": briefly(inputs), "slices": slices}
 
 
 def briefly(inputs: list[Record]) -> list[Record]:

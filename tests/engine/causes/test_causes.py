@@ -17,33 +17,10 @@ from priorwatch.engine.scorer import prepare
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.messages import catalog_decoder
 from tests.support import cli
+from tests.support.inputs import draw
 
-COUNTRIES = ["BR", "DE", "FR", "GB", "IN", "JP", "MX", "NG", "PL", "SE", "TR", "US"]
 INPUTS = {"amount", "age", "country", "device"}
-
-
-def draw(rows, rate=0.1, seed=0, separation=2.5, brazil=None):
-    """A log whose score rests on `amount` and `age`. `brazil` is the rate in that country."""
-    rng = np.random.default_rng([seed, rows])
-    country = rng.choice(COUNTRIES, rows)
-    label = rng.random(rows) < np.where(country == "BR", brazil or rate, rate)
-    size, age = rng.normal(np.outer([0.8, 0.6], label - 0.5) * separation)
-    log = {
-        "score": expit(separation * (0.8 * size + 0.6 * age) - 2.2),
-        "label": label * 1,
-        "amount": np.exp(4 + size).round(2),
-        "age": (45 + 8 * age).round(),
-        "country": country,
-        "device": rng.choice(["phone", "laptop", "tablet"], rows, p=[0.5, 0.3, 0.2]),
-    }
-    return pd.DataFrame(log)
-
-
 REFERENCE = draw(12_000)
-
-
-def opened(alerts):
-    return [alert for alert in alerts if not alert.update]
 
 
 def after_calm(rows, **settings):
@@ -310,3 +287,15 @@ def test_a_replay_writes_each_input_by_period_whatever_the_format(tmp_path):
     assert lost["loss"][1] == pytest.approx(
         ((brazil["score"] - brazil["label"]) ** 2).mean(), abs=0.02
     )
+
+
+def test_single_events_give_what_a_batch_gives():
+    log = pd.concat([draw(300, seed=1), draw(1100).assign(country="US")])
+    whole, singly = Monitor(REFERENCE), Monitor(REFERENCE)
+    whole.update(log)
+
+    for event in log.to_dict("records"):
+        singly.update([event])
+
+    assert whole.alerts and singly.alerts.to_json() == whole.alerts.to_json()
+    assert singly.status().inputs == whole.status().inputs
