@@ -69,6 +69,8 @@ def _ranking(inputs: Sequence[Record], broken: Mapping[str, str], status: Record
     rows = []
     for each in inputs[:_MOST_ROWS]:
         state = pill("Drifted", "shift") if each["drifted"] else pill("As expected", "good")
+        if each["limit"] == 1:
+            state = pill("Always changing", "quiet")
         if each["name"] in broken:
             state = pill(_FAULTS[broken[each["name"]]], "bad")
         figures = [f"{each['distance']:.2f}", f"{each['limit']:.2f}", percent(each["missing"])]

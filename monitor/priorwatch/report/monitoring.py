@@ -8,6 +8,7 @@ from priorwatch.engine.catalog import Catalog
 from priorwatch.report import scores, tables
 from priorwatch.report.canary import canary_section
 from priorwatch.report.charts import RULES
+from priorwatch.report.inputs import inputs_section
 from priorwatch.report.markup import (
     Part,
     document,
@@ -112,6 +113,7 @@ def run_page(
             (el("b", model.name), pill(*badge(model.lead))),
             opening(judge(model), heading="h2"),
             _priors(model, run, *_OTHERS),
+            inputs_section(model, 0),
             _effects(model, run, _OTHERS[0]),
         )
         for model in shown[1:]
@@ -130,6 +132,7 @@ def run_page(
         el("h2.model", f"Model {models[0].name}") if many else None,
         _priors(models[0], run, *_LEAD) if models else None,
         grid(incidents, columns=1),
+        inputs_section(models[0], _ROW) if models else None,
         _effects(models[0], run, _LEAD[0]) if models else None,
         section("Other models", others),
         section(

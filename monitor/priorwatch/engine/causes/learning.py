@@ -40,6 +40,8 @@ _NEW_CATEGORIES = 0.08
 """The least shares of missing, odd, huge, tiny and zero values that are a fault, and of names."""
 _SELDOM_ZERO = 0.1
 """Where more values than this have been 0, still more are a drift and no fault."""
+_ENDLESS = 1000.0
+"""The reach of an input that changes with time: it never drifts, and ranks last."""
 _LEAST_NATS, _MOST_SURPRISE = 60.0, 2.0
 
 
@@ -119,7 +121,7 @@ def _profile(
     counts = np.array([moments_of(rows, each, inputs, bins)[1] for each in members.T])
     group_rows, usual = members.sum(axis=0) + 1e-9, moments[0, 0] / len(rows)
     fresh = rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
-    slices = _large_slices(binnings, usual)
+    slices, calendar = _large_slices(binnings, usual), _calendars(fresh[:, :inputs])
     checks = tally(whole := rows[: len(rows) // CHECK * CHECK], inputs, bins, CHECK)
     profile = InputProfile(
         digest=hashlib.sha256(repr((binnings, slices.tolist())).encode()).hexdigest()[:16],
@@ -131,8 +133,8 @@ def _profile(
         covariance=np.cov(grouped.T),
         moments=moments,
         wander=np.zeros((len(SPANS), inputs)),
-        reach=np.zeros((len(SPANS), inputs)),
-        calendar=_calendars(fresh[:, :inputs]),
+        reach=np.tile(_ENDLESS * calendar, (len(SPANS), 1)),
+        calendar=calendar,
         timed=timed,
         fault_limits=_fault_limits(binnings, checks.counts, moments[0, 0]),
         slices=slices,
@@ -172,7 +174,7 @@ def _learn_variation(profile: InputProfile, checks: Tallies) -> None:
         wander = np.maximum((found.divergence - 1.3 * found.sampling).mean(axis=0), 0)
         peak = np.maximum((found.divergence - found.chance).max(axis=0), 0)
         profile.wander[scale] = wander
-        profile.reach[scale] = np.where(profile.calendar, 2, _MARGIN**2 * (peak + wander))
+        profile.reach[scale] += _MARGIN**2 * (peak + wander)
 
 
 def _calendars(codes: Bytes) -> Bools:

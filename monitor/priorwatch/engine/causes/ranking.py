@@ -151,7 +151,7 @@ def sentence(inputs: list[Record], slices: list[Record], new_prior: bool, classe
         whose = f"class {clip(top['class'])} " if classes > 2 and "class" in top else ""
         if top["kind"] == "traffic":
             change = move(*top["traffic"])
-            said.append(f"{opening} with more traffic where {where(top)}: {change} of rows")
+            said.append(f"{opening} from more traffic where {where(top)}: {change} of rows")
         elif "loss" in top:
             said.append(
                 "{} where {}: squared error {:.2g} -> {:.2g}".format(

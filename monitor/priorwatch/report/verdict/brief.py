@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from priorwatch.report.population import Population, Record, Urgency
 from priorwatch.report.verdict import changes, decisions
-from priorwatch.report.verdict.judging import account, judge, judge_run, strays
+from priorwatch.report.verdict.judging import account, judge, judge_run, likely_cause, strays
 from priorwatch.report.verdict.situation import Share, Situation, WholeLog, situation_of
 from priorwatch.words import change, clip, count, move, percent, span, threshold
 
@@ -40,6 +40,8 @@ def _model(model: Population) -> Iterator[str]:
     lead, whole = situation_of(model.lead), situation_of(model)
     told = lead.incident["id"] if lead.incident else None
     yield from changes.evidence(lead)
+    if cause := likely_cause(lead):
+        yield f"likely cause: {cause}"
     if model.lead is not model:
         yield _segment(lead)
     if whole.standing != "too_little_data":

@@ -65,6 +65,7 @@ def judge(model: Population, *, name_model: bool = False) -> Verdict:
     whole = account(model, situation)
     answers = {
         "What changed": changes.what_changed(situation),
+        "Likely cause": f"{capital(cause)}." if (cause := likely_cause(situation)) else "",
         "When": changes.when(situation),
         "Over the whole log": changes.over_the_log(whole, bool(model.segments)) if whole else "",
         "In force": decisions.in_force(situation),
@@ -78,6 +79,15 @@ def judge(model: Population, *, name_model: bool = False) -> Verdict:
         [*_tiles(situation, whole if lead is model else None)],
         situation.incident["id"] if situation.incident else None,
     )
+
+
+def likely_cause(situation: Situation) -> str:
+    """What the inputs say of the drift that the verdict is about. Other alerts are quoted whole."""
+    drift = situation.drift
+    told = drift and (drift["status"] == "firing" or situation.topic == "ended")
+    if situation.incident and situation.incident["details"].get("cause") == "input":
+        return ""
+    return str(drift["details"].get("likely_cause") or "") if drift and told else ""
 
 
 def account(model: Population, situation: Situation) -> WholeLog | None:
