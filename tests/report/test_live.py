@@ -155,6 +155,14 @@ def test_labels_that_come_while_no_events_do_are_counted_dated_and_drawn(tmp_pat
         assert 180 < seconds.max() < 200
         assert shares[seconds < 90].mean() == pytest.approx(labels[:9000].mean(), abs=0.003)
         expect(tile(page, "Class 1")).to_contain_text("as of 2023-11-14 22:17 UTC")
+
+        daemon.write(predictions(scores[-3000:], 25_000))
+        learnt(daemon.url, 28_000)
+        assert statuses(daemon.url)[0]["labels"]["sample"] == "random"
+        reads(daemon.url, "28,000 rows")
+        refresh(page)
+        expect(tile(page, "True rate")).to_contain_text(["events up to 2023-11-14 22:16 UTC"])
+        expect(tile(page, "True rate")).to_have_count(1)
         page.close()
 
 

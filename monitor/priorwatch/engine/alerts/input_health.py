@@ -16,7 +16,7 @@ from priorwatch.engine.alerts.unknown_keys import Sightings, may_begin
 from priorwatch.engine.records import Alert
 from priorwatch.engine.rows.clock import MICROSECOND, Point, moment
 from priorwatch.engine.rows.events import NO_TIME
-from priorwatch.engine.rows.summary import Summary
+from priorwatch.engine.rows.summary import NO_MODEL, Summary
 
 _KEEP = 0.5 ** (1 / 256)
 _SURGE, _CALM = 0.05, 0.01
@@ -153,7 +153,7 @@ class InputHealth(Struct):
                 told = 0.0
             if (level := _LEVELS[max(bisect(_LEVELS, self.share) - 1, 0)]) > told:
                 point, told = Point(int(accepted[place]), summary.ts[place]), level
-                message = _surge(f"over {level:.0%}", self.holds[-1][2], names)
+                message = _surge(f"over {level:.0%}", summary.model, self.holds[-1][2], names)
                 incidents.fire(REJECTS, point, message, {"cause": "rejects", "share": level})
         settle(int(read[-1]))
         self.accepted, self.rejected = int(accepted[-1]), int(read[-1] - accepted[-1])
@@ -203,11 +203,14 @@ def _model(name: str) -> Topic:
     return Topic("data_quality", cause=f"model {name}")
 
 
-def _surge(share: str, segment: int, names: Sequence[str]) -> str:
+def _surge(share: str, model: str, segment: int, names: Sequence[str]) -> str:
+    rejected = f"{share} of the last few hundred rows were rejected"
+    if model == NO_MODEL:
+        return f"{rejected}; they count for no model, and the rejects give each reason"
     whose = f"all of segment {names[segment - 1]!r}, so its" if segment else "so the"
     return (
-        f"{share} of the last few hundred rows were rejected, {whose} policy "
-        f"is held for up to {_LONGEST_HOLD:,} rows; the rejects give each reason"
+        f"{rejected}, {whose} policy is held for up to {_LONGEST_HOLD:,} rows; "
+        "the rejects give each reason"
     )
 
 

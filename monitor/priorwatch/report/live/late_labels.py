@@ -19,16 +19,16 @@ def clock_time(microseconds: float) -> str | None:
     return place(time.isoformat(), 0) if time else None
 
 
-def labelled_rates(model: Population, counts: LabelCounts) -> LabelledRates | None:
+def labelled_rates(model: Population, counts: LabelCounts | None) -> LabelledRates:
     """The dots for a model's charts."""
+    classes = model.model.baseline.classes.names
+    if not (counts and model.columns):
+        return LabelledRates("", np.zeros(0), dict.fromkeys(classes, np.zeros(0)))
     name, found = _rates(model, counts, _DOT)
-    if not (model.columns and len(found.place)):
-        return None
     rows = found.place
     if counts.by_time:
         times = np.maximum.accumulate(model.columns.get("ts"))
         rows = np.interp(found.place, times, model.columns.get("row"))
-    classes = model.model.baseline.classes.names
     return LabelledRates(name, rows, dict(zip(classes, found.shares.T, strict=True)))
 
 

@@ -47,18 +47,15 @@ def live_page(run: Run, present: Present, chosen: str | None) -> tuple[bytes, bo
     shown = [model for model in models if chosen in (None, model.model.name)][:1]
     if models and not shown:
         return _not_found(run, present, chosen or ""), False
+    counts = _take_labels(shown[0], present) if shown else None
 
     verdict = judge_run(models, run.incidents) or _starting()
     if garbage and all(model.lead.urgency < Urgency.INPUT for model in shown):
         verdict = judge_run([], garbage) or verdict
     elif chosen is not None and shown:
         verdict = judge(shown[0], name_model=len(models) > 1)
-    for model in shown:
-        counts = present.labels.get(model.model.name)
-        if counts and counts.baseline == model.model.baseline.fingerprint:
-            model.labelled = labelled_rates(model, counts)
-            if verdict.tiles:
-                verdict = verdict._replace(tiles=[*verdict.tiles, label_tile(model, counts)])
+    if verdict.tiles and counts:
+        verdict = verdict._replace(tiles=[*verdict.tiles, label_tile(shown[0], counts)])
 
     if present.behind and models:
         verdict = _catching_up(verdict, shown[0], present)
@@ -80,6 +77,14 @@ def live_page(run: Run, present: Present, chosen: str | None) -> tuple[bytes, bo
 def _concerns(alert: Record, chosen: str | None) -> bool:
     """One model's page keeps the open incidents of the others, but not their past."""
     return chosen in (None, alert["model"]) or alert["status"] == "firing"
+
+
+def _take_labels(model: Population, present: Present) -> LabelCounts | None:
+    counts = present.labels.get(model.model.name)
+    if counts and counts.baseline != model.model.baseline.fingerprint:
+        counts = None
+    model.labelled = labelled_rates(model, counts)
+    return counts
 
 
 def _date(model: Population, present: Present, *, interrupted: bool) -> None:
