@@ -153,7 +153,9 @@ def _also(run: Run, told: str | None) -> Part:
     notes += [count(len(firing) - 2, "more open incident")] * (len(firing) > 2)
     notes += [count(rejected := sum(run.rejects.values()), "rejected row")] * bool(rejected)
     held = [each for model in run.models for each in _held(model) if each is not run.models[0].lead]
-    notes += [f"the policy of {each.name} is on hold" for each in held[:2]]
+    many = len(run.models) > 1
+    names = (tables.scope(each.status, name_model=many) or each.name for each in held[:2])
+    notes += [f"the policy of {name} is on hold" for name in names]
     notes += [count(len(held) - 2, "more hold")] * (len(held) > 2)
     return notes and el("p.also", el("b", "Also: "), "; ".join(notes) + ".")
 
