@@ -87,6 +87,7 @@ def share_phrases(own, whole):
             yield f"from {percent(usual)} to as much as {most}"
             yield f"from {percent(usual)} to as little as {least}"
             yield f"By the labels it was {percent(whole['actual'][name])}"
+            yield f"in the last {whole['ending']['rows']:,} rows"
             yield f"in one period, on {percent(whole['most_flagged'])}"
 
 

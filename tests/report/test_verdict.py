@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from priorwatch import Monitor
 from tests.support.cli import priorwatch, read
 from tests.support.pages import Report, replay
 
@@ -88,6 +89,44 @@ def test_other_drift_is_not_told_as_a_shift(logs, tmp_path):
     report, _ = replay(stable, tmp_path, stream=bent)
     assert report.headline == "The scores look broken"
     assert "inputs" in report.answers["What to do"] and "Unknown" in report.all("b")
+
+
+def test_labels_that_contradict_the_scores_lead(logs, tmp_path):
+    hidden = np.random.default_rng(0).random(40_000) < 0.08
+    stream = altered(logs(), tmp_path, label=lambda labels: labels | hidden)
+    report, printed = replay(logs(), tmp_path, *COSTS, stream=stream)
+    rate = read(stream)["label"].to_numpy().mean()
+    assert report.headline.startswith("The labels contradict the scores")
+    assert f"{rate:.1%} by the labels" in report.headline and report.headline in printed
+    assert "prior shift since" in report.text
+
+
+def test_late_labels_are_named_as_what_moved_the_threshold(logs, tmp_path):
+    stable = logs("--shape", "stable")
+    bent = altered(stable, tmp_path, score=lambda s: np.append(s[:10_000], s[10_000:] ** 0.6))
+    report, printed = replay(stable, tmp_path, *COSTS, "--label-delay", 100, stream=bent)
+    cut = f"{read(tmp_path / 'summary.json')['raw_threshold']:.3g}"
+    said = report.answers["In force"]
+    assert re.fullmatch(
+        rf"The raw threshold is {cut} instead of \S+, steered by late labels.", said
+    )
+    assert f"-> {cut}, steered by late labels" in printed
+
+
+def test_an_accepted_shift_is_not_said_to_have_ended(logs, tmp_path):
+    monitor, stream = Monitor(read(logs() / "reference.parquet")), read(logs() / "stream.parquet")
+    monitor.update(stream[:35_000])
+    monitor.accept()
+    monitor.update(stream[35_000:])
+    monitor.report(tmp_path / "report.html")
+    report = Report(tmp_path / "report.html")
+    assert re.fullmatch(
+        r"Class 1 is at .* reference, which was accepted as normal", report.headline
+    )
+    assert (
+        "it was accepted at" in report.answers["When"]
+        and "instead of" in report.answers["In force"]
+    )
 
 
 def test_shadow_mode_claims_no_saving(logs, tmp_path):

@@ -44,7 +44,7 @@ def period_length(model: Population) -> str:
 
 def period_charts(model: Population, charts: OverTime) -> Iterator[Html | None]:
     """The rate with its interval; then each figure as expected, as measured, and as it was."""
-    if len(charts.periods.get("rows", ())) < 2:
+    if len(charts.periods.get("rows", ())) < 3:
         return
     name = model.charted[0]
     note = "The share among each period's own rows, with its 95% interval."

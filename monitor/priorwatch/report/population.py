@@ -54,9 +54,10 @@ class Urgency(IntEnum):
     MINOR = 3
     PERFORMANCE = 4
     DRIFT = 5
-    CONTRADICTED = 6
-    BROKEN = 7
-    INPUT = 8
+    BROKEN = 6
+    INPUT = 7
+    CONTRADICTED = 8
+    """By the log's own labels, while the estimates were still running."""
 
 
 def urgency_of(alert: Record) -> Urgency:
@@ -132,9 +133,12 @@ class Population:
     @cached_property
     def urgency(self) -> Urgency:
         """Larger for what should be read first."""
+        running = not self.stale and self.state != "unreliable"
         return max(
             urgency_of(self.incident) if self.incident else Urgency.CALM,
-            Urgency.CONTRADICTED if self.status.get("labels_contradict") else Urgency.CALM,
+            Urgency.CONTRADICTED
+            if running and self.status.get("labels_contradict")
+            else Urgency.CALM,
             Urgency.MOVED if self.state in ("shifted", "drifted", "unreliable") else Urgency.CALM,
             Urgency.CALM if all(map(is_notice, self.incidents)) else Urgency.ENDED,
         )
@@ -171,17 +175,19 @@ class Population:
 
     @cached_property
     def moved(self) -> list[str]:
-        """The classes whose interval is well clear of their reference share; at least one."""
+        """The class that labels contradict, and those well clear of their reference share.
+
+        There is always one.
+        """
         low, usual, high = (self.status[key] for key in ("low", "reference", "high"))
         clear = [k for k in self.classes if not low[k] / CLEAR <= usual[k] <= high[k] * CLEAR]
-        return clear or self.classes[:1]
+        found = None if self.binary else self.status.get("labels_contradict")
+        return list(dict.fromkeys([found["class"], *clear])) if found else clear or self.classes[:1]
 
     @property
     def charted(self) -> list[str]:
         """The classes that may get a chart: the one that leads, then those that moved most."""
-        found = self.status.get("labels_contradict")
-        first = [found["class"]] if found else []
-        return list(dict.fromkeys([*first, self.moved[0], *self.classes]))[:_MOST_CHARTED]
+        return list(dict.fromkeys([self.moved[0], *self.classes]))[:_MOST_CHARTED]
 
     def paid(self, rule: str) -> float | None:
         """What a way of deciding cost in all, if labels that can be trusted tell."""

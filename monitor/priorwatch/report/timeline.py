@@ -81,11 +81,14 @@ class OverTime:
         return self._chart(heading, note, lines, "share", top=min(1.12 * peak, 1), size=size)
 
     def threshold(self) -> Html | None:
-        """The threshold on the raw score, if there is one."""
+        """The threshold on the raw score, unless there is none or a whole log never moved it."""
         population, ends = self._population, self._x[[0, -1]]
         if not population.thresholds or population.segments:
             return None
         start, proposed = population.thresholds
+        cuts = np.append(self._columns.get("raw_threshold"), proposed)
+        if population.finished and (cuts == start).all():
+            return None
         lines = [
             self._line("In force", "main", "raw_threshold", "step"),
             series("At the reference", "idle", ends, [start] * 2, "dash"),

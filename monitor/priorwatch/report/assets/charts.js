@@ -86,20 +86,27 @@ function widthOfTicks(_, labels) {
   return 16 + 7 * Math.max(2, ...(labels ?? []).map((label) => label.length));
 }
 
-// Only the large chart is washed in an incident's colour. The others have a strip along the top.
+// Incidents are a strip above the plot. Only the large chart is also washed in their colour.
 function shade(plot, { spans = [], size }) {
   const { ctx, bbox } = plot;
+  const strip = 4 * devicePixelRatio;
   ctx.save();
   ctx.beginPath();
-  ctx.rect(bbox.left, bbox.top, bbox.width, bbox.height);
+  ctx.rect(bbox.left, 0, bbox.width, bbox.top + bbox.height);
   ctx.clip();
-  for (const { x, tone } of spans) {
-    const [from, to] = x.map((value) => plot.valToPos(value, "x", true));
-    const width = Math.max(to - from, 2 * devicePixelRatio);
+  for (const tone of new Set(spans.map((span) => span.tone))) {
+    // One path for each colour, so that incidents which overlap do not darken it.
+    const [above, behind] = [new Path2D(), new Path2D()];
+    for (const { x } of spans.filter((span) => span.tone === tone)) {
+      const [from, to] = x.map((value) => plot.valToPos(value, "x", true));
+      const width = Math.max(to - from, 2 * devicePixelRatio);
+      above.rect(from, bbox.top - 2 * strip, width, strip);
+      behind.rect(from, bbox.top - strip, width, bbox.height + strip);
+    }
     ctx.fillStyle = `${paint(tone)}14`;
-    if (size === "large") ctx.fillRect(from, bbox.top, width, bbox.height);
-    ctx.fillStyle = paint(tone);
-    ctx.fillRect(from, bbox.top, width, 3 * devicePixelRatio);
+    if (size === "large") ctx.fill(behind);
+    ctx.fillStyle = `${paint(tone)}99`;
+    ctx.fill(above);
   }
   ctx.restore();
 }

@@ -57,7 +57,7 @@ def headline(situation: Situation) -> str:
         return f"the class shares have shifted, most of all that of class {clip(share.name)}"
     if topic == "shifted":
         return _move(share.name, share.reference, share.estimate)
-    if topic == "drifted" and share.apart:
+    if topic == "drifted" and share.far:
         moved = _move(share.name, share.reference, share.estimate, "about ")
         return f"{moved}, and the scores changed in other ways too"
     if topic == "ended":
@@ -100,6 +100,8 @@ def what_changed(situation: Situation) -> str:
     """The evidence, then the class shares."""
     standing, (first, *others) = situation.standing, situation.shares
     said = evidence(situation)
+    if situation.population.status.get("labels_contradict") and situation.topic != "labels":
+        said.append(_contradiction(situation))
     if standing == "too_little_data":
         return _sentences([*said, "too few rows of the rarer classes can have come to tell"])
     if standing in ("drifted", "unreliable"):
@@ -113,11 +115,14 @@ def what_changed(situation: Situation) -> str:
         f"against {percent(first.reference)} in the reference"
     )
     if standing in ("stable", "ended", "accepted"):
-        said.append(f"{estimate}, {remark(situation)}")
+        same = percent(first.estimate) == percent(first.reference) and standing != "accepted"
+        said.append(estimate if same else f"{estimate}, {remark(situation)}")
     elif standing == "shifted":
         moves = [_move(each.name, each.reference, each.estimate) for each in others[:2]]
         moves += [f"{count(len(others) - 2, 'more class')} moved"] * (len(others) > 2)
-        said += [estimate, listing(moves or ["a new mix of classes explains the scores"])]
+        if situation.topic == "shifted" and situation.in_force.restraint != "contested":
+            moves = moves or ["a new mix of classes explains the scores"]
+        said += [estimate, *([listing(moves)] if moves else [])]
     else:
         said += [estimate, *[STATES[standing]] * (standing not in ("drifted", situation.topic))]
     return _sentences(said)
@@ -186,10 +191,14 @@ def _since(alert: Record, finished: bool) -> str:
 
 
 def _by_labels(situation: Situation) -> str:
-    found, ending = situation.population.status["labels_contradict"], situation.ending
-    if ending:
+    if ending := situation.ending:
         return f"by the labels, {_move(ending.name, ending.reference, ending.rate)}"
-    return str(found["message"].rpartition(". Believe")[0])
+    return _contradiction(situation)
+
+
+def _contradiction(situation: Situation) -> str:
+    message = situation.population.status["labels_contradict"]["message"]
+    return str(message.rpartition(". Believe")[0])
 
 
 def _ended(situation: Situation) -> str:

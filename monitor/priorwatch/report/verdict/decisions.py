@@ -12,7 +12,7 @@ REMEDIES = {
     "meant, fit a new baseline on recent labelled rows.",
     "drifted": "Check the model's inputs and version. If the change is meant, fit a new baseline "
     "on recent labelled rows.",
-    "labels": "Believe the labels, and fit a new baseline on recent labelled rows.",
+    "labels": "Go by the labels, and fit a new baseline on recent labelled rows.",
     "data_quality": "Mend the input at its source; the incident says what fails.",
     "silence": "Check the service that scores, and whatever carries its events here.",
     "performance": "Compare recent labelled rows with the reference, and retrain.",
@@ -134,7 +134,11 @@ def cost(situation: Situation) -> str:
     costs = population.model.costs_of(population.index)
     plain = costs.predicts_classes and not costs.fields
     if plain and np.array_equal(costs.constant, ~np.eye(len(costs.classes), dtype=bool)):
-        said.append("Each error counts as 1.")
+        recall = outlook.recall if outlook and population.binary else None
+        missing = recall is not None and recall < 0.5
+        said.append(
+            "Each error counts as 1" + "; if a miss costs more, give --cost-fn" * missing + "."
+        )
     return " ".join(said)
 
 
@@ -183,7 +187,7 @@ def _remedy(situation: Situation) -> str:
         if situation.drift["kind"] == "other_drift":
             return "Nothing now. Find out what changed in the model or its inputs at that time."
         if situation.stance == "nothing":
-            return "Nothing now. If you moved a threshold by hand, it is no longer needed."
+            return "Nothing now. If you moved a threshold by hand, put it back."
     return REMEDIES.get(topic, "") + ask * (topic in ("drifted", "labels"))
 
 

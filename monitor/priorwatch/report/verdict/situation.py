@@ -44,6 +44,11 @@ class Share(NamedTuple):
         """Whether the interval excludes the reference's share."""
         return not self.low <= self.reference <= self.high
 
+    @property
+    def far(self) -> bool:
+        """Whether it is also a large move."""
+        return self.apart and _far_apart(self.reference, self.estimate)
+
 
 class Ending(NamedTuple):
     """A class's share of the labels in about the last tenth of a log."""
@@ -119,7 +124,7 @@ class Situation(NamedTuple):
     """The classes that moved, furthest first; at least one."""
     rows_needed: int
     ending: Ending | None
-    """Only where the labels show a clear move that the scores do not."""
+    """Only where the labels show a clear move, and the scores are too weak to."""
     in_force: InForce
     paid: Paid | None
     outlook: Outlook | None
@@ -129,7 +134,7 @@ class Situation(NamedTuple):
 def situation_of(population: Population) -> Situation:
     """Weigh up a model or a segment."""
     status, standing = population.status, _standing(population)
-    ending = _ending(population) if standing == "too_weak" else None
+    ending = _ending(population)
     topic, incident = _topic(population, standing, ending)
     shares = [_share(status, status, name) for name in population.moved]
     in_force, paid = _in_force(population, shares[0]), _paid(population)
@@ -157,7 +162,7 @@ def situation_of(population: Population) -> Situation:
 def topic_of(population: Population) -> Topic:
     """What leads, without the cost of the whole situation."""
     standing = _standing(population)
-    return _topic(population, standing, _ending(population) if standing == "too_weak" else None)[0]
+    return _topic(population, standing, _ending(population))[0]
 
 
 def whole_log(model: Population, name: str) -> WholeLog | None:
@@ -176,6 +181,11 @@ def whole_log(model: Population, name: str) -> WholeLog | None:
         flagged,
         peak if flagged and peak > _CLEAR_ODDS * max(flagged) + 0.02 else None,
     )
+
+
+def _far_apart(one: float, other: float) -> bool:
+    low, high = sorted((one * (1 - other), other * (1 - one)))
+    return high > _CLEAR_ODDS * low
 
 
 def _share(status: Record, figures: Record, name: str) -> Share:
@@ -197,7 +207,7 @@ def _topic(
     population: Population, standing: Standing, ending: Ending | None
 ) -> tuple[Topic, Record | None]:
     alert, urgency = population.incident, population.urgency
-    if urgency == Urgency.CONTRADICTED or (ending and urgency < Urgency.CONTRADICTED):
+    if urgency == Urgency.CONTRADICTED or (ending and urgency < Urgency.BROKEN):
         return "labels", None
     if alert is None or alert["kind"] in DRIFTS:
         return standing, alert
@@ -208,15 +218,15 @@ def _topic(
 
 def _ending(population: Population) -> Ending | None:
     last = (population.status.get("whole_log") or {}).get("ending")
-    if not (last and last["labelled"] and _paid(population)):
+    blind = population.model.baseline.too_weak and population.state != "unreliable"
+    if not (blind and last and last["labelled"] and _paid(population)):
         return None
     rows, found = last["labelled"], []
     for name in population.classes:
         usual = population.status["reference"][name]
         rate = last["actual"][name]
         errors = abs(rate - usual) / math.sqrt((usual * (1 - usual) + 1 / rows) / rows)
-        low, high = sorted((rate * (1 - usual), usual * (1 - rate)))
-        if errors > _CLEAR_ERRORS and high > _CLEAR_ODDS * low:
+        if errors > _CLEAR_ERRORS and _far_apart(usual, rate):
             found.append((errors, Ending(name, usual, rate, rows)))
     return max(found)[1] if found else None
 

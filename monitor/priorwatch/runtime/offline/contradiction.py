@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from priorwatch.words import clip, percent
+from priorwatch.words import clip, count, percent
 
 Record = dict[str, Any]
 
@@ -20,7 +20,8 @@ def contradiction(model: Record, min_change: float) -> Record | None:
     if not (costs and costs["labelled"] and model["whole_log"]):
         return None
     whole, names = model["whole_log"], costs["classes"]
-    for where, said in (("in this log", whole), ("at the end of this log", whole["ending"])):
+    ending = f"in the last {count(whole['ending']['rows'], 'row')}"
+    for where, said in (("in this log", whole), (ending, whole["ending"])):
         counts = np.array([said["actual"][name] or 0 for name in names]) * said["labelled"]
         bound = bool(costs["selective_labels"] or np.count_nonzero(counts) == 1)
         rows = max(said["rows" if bound else "labelled"], 1)
