@@ -16,7 +16,8 @@ from benchmarks.speed.measuring import HEADER, Bench
 MODULES = {
     "commands": ("start", "replay", "shapes", "growth", "batch", "limits"),
     "library": ("em", "library", "wrappers"),
-    "services": ("follow", "client", "kafka"),
+    "fleet": ("capacity",),
+    "services": ("follow", "client", "models", "kafka"),
 }
 PARTS = {part: module for module, parts in MODULES.items() for part in parts}
 # Idle BLAS threads spin, which would count against the peers: priorwatch turns them off itself.

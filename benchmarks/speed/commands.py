@@ -47,7 +47,7 @@ def start(bench):
     ours, theirs = bench.race((*PRIORWATCH, "--help"), (sys.executable, "-c", "import numpy"))
     yield row("`--help`", ours, "`import numpy`", theirs, 2)
     first = bench.run(*PRIORWATCH, "demo", NUMBA_CACHE_DIR=str(bench.folder / "empty"))
-    yield row("`demo`, the first time", first, most=10)
+    yield row("`demo`, the first time", first, most=7.7)
     yield row("`demo`", *bench.race((*PRIORWATCH, "demo")))
 
 
@@ -60,8 +60,8 @@ def replay(bench):
         _peer("adwin", files[0]),
     )
     work = "`replay`, 5 million rows"
-    yield row(f"{work}, from a labelled reference", labelled, ADWIN, theirs, 1.3)
-    yield row(f"{work}, from a baseline", fitted, ADWIN, theirs, 1.3)
+    yield row(f"{work}, from a labelled reference", labelled, ADWIN, theirs, 0.9)
+    yield row(f"{work}, from a baseline", fitted, ADWIN, theirs, 0.9)
     for name, beside, most in (
         ("quapy_adwin", "QuaPy's EM and ADWIN", 0.5),
         ("nannyml", "NannyML's drift and CBPE", 0.1),
@@ -92,13 +92,17 @@ def shapes(bench):
 
 
 def growth(bench):
-    """Ten times the rows."""
+    """Ten times the rows, and the models."""
     sizes = (bench.simulated(rows * MILLION) for rows in (20, 2))
     large, small = bench.race(*(_command("replay", files, *COSTS) for files in sizes))
     work, beside = "`replay`, 20 million rows", "2 million rows"
     yield Row(work, large.seconds, "s", beside, small.seconds, 11)
     yield Row(f"{work}, peak memory", large.megabytes, "MB", beside, small.megabytes, 1.3)
     yield Row(f"{work}, peak memory", large.megabytes, "MB", most=500)
+    flags = "--models {0} --prior 0.1 --reference-rows {1}"
+    fleets = (bench.simulated(500 * n, flags.format(n, 500 * n)) for n in (1000, 100))
+    large, small = bench.race(*(_command("replay", files) for files in fleets))
+    yield Row("`replay`, 1,000 models", large.seconds, "s", "100 models", small.seconds, 11)
 
 
 def batch(bench):
@@ -129,15 +133,13 @@ def batch(bench):
 
 def limits(bench):
     """The widest inputs, once each."""
-    for work, scenario in (
-        ("20,000 rows of 1,000 classes", (20_000, "--classes 1000 --reference-rows 20000")),
-        (
-            "500,000 rows of 1,000 models",
-            (500_000, "--models 1000 --prior 0.1 --reference-rows 500000"),
-        ),
+    many = "--models 1000 --prior 0.1 --reference-rows 500000"
+    for work, scenario, seconds, copies in (
+        ("20,000 rows of 1,000 classes", (20_000, "--classes 1000 --reference-rows 20000"), 3.5, 5),
+        ("500,000 rows of 1,000 models", (500_000, many), 3, 5),
     ):
         stream, reference = bench.simulated(*scenario)
         copy, baseline = bench.run(*_peer("copy", stream)), reference.with_name("baseline.json")
-        yield row(f"`fit`, {work}", bench.run(*_fit(reference)), COPY, copy)
+        yield row(f"`fit`, {work}", bench.run(*_fit(reference)), most=seconds)
         ours = bench.run(*_command("replay", (stream, baseline)))
-        yield row(f"`replay`, {work}, from a baseline", ours, COPY, copy)
+        yield row(f"`replay`, {work}, from a baseline", ours, COPY, copy, copies)

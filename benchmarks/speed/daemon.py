@@ -16,6 +16,7 @@ import msgspec
 import numpy as np
 from confluent_kafka import Consumer, TopicPartition
 
+from benchmarks.speed import fleet
 from priorwatch.config import load_config
 from priorwatch.engine.learner import Learner
 from priorwatch.engine.rows.events import Events
@@ -29,7 +30,7 @@ from tests.support.kafka import Topics
 
 PARTITIONS = 4
 BACKLOG = 1_500_000
-RATE = 5000
+RATE, STEADY_RATE = 5000, 10_000
 PEERS = Path(__file__).with_name("daemon_peers.py")
 
 
@@ -49,12 +50,12 @@ class Bench:
         return f"run{self._runs}"
 
     @contextmanager
-    def priorwatch(self, topic, **kafka):
+    def priorwatch(self, topic, baseline=None, **kafka):
         """Yields the process, its group and its output topic, as ``peer`` does."""
         name = self._name()
         options = {"prefix": name, "group": name, "session_timeout": "10s"} | kafka
         with Deployment(
-            self.topics.address, topic, self.folder, self.baseline, 0, **options
+            self.topics.address, topic, self.folder, baseline or self.baseline, 0, **options
         ) as app:
             yield app.ready(app.start()), name, f"{name}.corrected"
 
@@ -90,6 +91,29 @@ class Bench:
                     time.sleep(0.01)
         done, spent = np.subtract(samples[-1], samples[0])
         return 1e6 * spent / done
+
+    def steady_cpu_per_event(self, models, warm=5, seconds=10):
+        """Microseconds, while events of so many models arrive evenly."""
+        baseline = fleet.write_fleet(Path(self.folder, f"{models}.json"), models)
+        topic, size = self.fresh_topic(), (warm + seconds) * STEADY_RATE
+        scores = scores_for(np.full(size, fleet.PRIOR), 1, fleet.PRIOR)[0]
+        owners = np.random.default_rng(0).integers(models, size=size).tolist()
+        pairs = zip(predictions(scores), owners, strict=True)
+        events = [b'%b,"model":"m%d"}' % (event[:-1], owner) for event, owner in pairs]
+        producer, count, first = self.topics.producer(), 0, None
+        with self.priorwatch(topic, baseline) as (process, _, _):
+            time.sleep(warm)
+            start = time.monotonic()
+            while count < size:
+                while count < min(size, (time.monotonic() - start) * STEADY_RATE):
+                    producer.produce(topic, events[count], partition=count % PARTITIONS)
+                    count += 1
+                if first is None and count >= warm * STEADY_RATE:
+                    first = count, cpu_seconds(process)
+                producer.poll(0)
+                time.sleep(0.005)
+            assert process.poll() is None
+            return 1e6 * (cpu_seconds(process) - first[1]) / (size - first[0])
 
     def p99(self, contender, seconds=8, **options):
         """Milliseconds from an event being handed to a producer to its correction being read."""
@@ -157,7 +181,7 @@ def measure(bench, peers):
     work = "CPU per event, exactly once (µs)"
     ours = bench.cpu_per_event(bench.priorwatch("backlog"), BACKLOG)
     theirs = bench.cpu_per_event(bench.peer("backlog", "bare"), BACKLOG)
-    yield work, ours, "bare confluent-kafka loop", theirs, "2 or less"
+    yield work, ours, "bare confluent-kafka loop", theirs, "1.5 or less"
     if peers:
         theirs = bench.cpu_per_event(bench.peer("backlog", "quix", peers), 250_000)
         yield work, ours, "Quix Streams with ADWIN", theirs, "0.125 or less"

@@ -54,6 +54,15 @@ def client(bench):
     yield Row("`PolicyClient.correct_many`, a row of 1,000", many, "µs")
 
 
+def models(bench):
+    """The Kafka daemon at a steady rate, with many models and with one."""
+    with Broker() as broker:
+        runs = daemon.Bench(broker.address, bench.folder)
+        many, one = (runs.steady_cpu_per_event(count) for count in (200, 1))
+    work = f"Kafka: CPU per event at {daemon.STEADY_RATE:,}/s, 200 models"
+    yield Row(work, many, "µs", "one model", one, 2)
+
+
 def kafka(bench):
     """The Kafka daemon, with a real broker."""
     with Broker() as broker:

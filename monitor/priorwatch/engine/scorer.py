@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.alerts.unknown_keys import may_begin
@@ -300,22 +301,31 @@ def _prepare_model(
             )
         )
 
+    def spread(values: NDArray[Any], blank: int = 0) -> NDArray[Any]:
+        """With a place for each rejected row."""
+        if len(rows) == len(offered):
+            return values
+        every = np.full((len(offered), *values.shape[1:]), blank, values.dtype, order="F")
+        every[place] = values
+        return every
+
     sent = model.fields if model.limits.review_capacity else ()
-    summary = Summary.blank(model.name, ts[offered], len(baseline.classes), len(sent))
-    if len(rows) == len(offered):
-        summary = replace(summary, calibrated=calibrated)
-    else:
-        summary.calibrated[place] = calibrated
-    summary.cell[place], summary.segment[:] = baseline.cells(calibrated), offered_segments
-    summary.rejected[place] = False
+    costs = np.empty((len(rows), len(sent)))
     for column, name in enumerate(sent if len(rows) else ()):
-        summary.costs[place, column] = fields[name]
-    if watched and binned is not None:
-        every = np.full((len(offered), binned.shape[1]), UNREAD, np.uint8)
-        every[place] = binned
-        summary = replace(summary, inputs=every, binning=watched.digest)
-    summary = replace(
-        summary, baseline=baseline.fingerprint, unknown_segments=tuple(unknown_segments)
+        costs[:, column] = fields[name]
+    summary = Summary(
+        model=model.name,
+        baseline=baseline.fingerprint,
+        calibrated=spread(calibrated),
+        ts=ts[offered],
+        cell=spread(baseline.cells(calibrated)),
+        segment=offered_segments.astype(np.int32),
+        counts=np.ones(len(offered), np.int32),
+        rejected=spread(np.zeros(len(rows), bool), True),
+        costs=spread(costs),
+        unknown_segments=tuple(unknown_segments),
+        inputs=None if binned is None else np.ascontiguousarray(spread(binned, UNREAD)),
+        binning=watched.digest if watched and binned is not None else "",
     )
     batch.summaries.append(summary)
 

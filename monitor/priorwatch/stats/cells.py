@@ -47,6 +47,11 @@ class Cells:
             group = likeliest(scores) % MOST_GROUPS
             value, edges = scores.max(axis=1), self.edges[group].T
             cell = (group * (len(edges) + 1)).astype(np.uint8)
+        if len(scores) < 256:  # The same counts, without a call for each edge.
+            cell += (value > (edges if edges.ndim > 1 else edges[:, None])).sum(
+                axis=0, dtype=np.uint8
+            )
+            return cell
         for edge in edges:
             cell += (value > edge).view(np.uint8)
         return cell

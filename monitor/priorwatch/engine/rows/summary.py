@@ -1,7 +1,7 @@
 """What scorers and joiners tell the learner: rows in order, each standing for one or more."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -35,11 +35,19 @@ class _Rows:
         return len(self.ts)
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
-        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def _with(self, arrays: dict[str, Any]) -> Self:
-        return replace(self, **arrays)
+        return type(self)(**vars(self) | arrays)
+
+    @property
+    def row_bytes(self) -> int:
+        """What each row takes in a message."""
+        small = self.take(slice(1))._rounded()
+        return sum(array.nbytes for array in small._arrays().values())
+
+    def _rounded(self) -> Self:
+        return self._with({"calibrated": self.calibrated.astype(self._PRECISION)})
 
     def take(self, index: slice | Ints | Bools) -> Self:
         """Some of the rows."""
@@ -55,8 +63,7 @@ class _Rows:
 
     def encode(self, max_bytes: int) -> bytes:
         """Bytes for a message, thinned uniformly at random if all the rows would not fit."""
-        small = self._with({"calibrated": self.calibrated.astype(self._PRECISION)})
-        size = sum(array.nbytes for array in small._arrays().values())
+        small, size = self._rounded(), len(self) * self.row_bytes
         if size > (room := max_bytes - 2048):
             kept = max(1, len(self) * room // size - 2)
             rng = np.random.default_rng([len(self), abs(int(self.ts[-1]))])

@@ -1,7 +1,10 @@
 """Summaries are learnt in order of event time, and no partition can hold them up for ever."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from priorwatch.engine.rows.bundles import encode_bundles
 from priorwatch.engine.rows.summary import Summary
 from priorwatch.runtime.daemon.kafka.ordering import Sequencer
 from priorwatch.runtime.daemon.kafka.wire import Mark, Report
@@ -84,3 +87,24 @@ def test_a_row_from_the_far_future_goes_with_its_neighbours():
     queue = sequencer(1)
     queue.add(0, report(0, [1, 10**17, 2]), 0)
     assert len(released(queue)) == 3
+
+
+def fleet_report(models, time):
+    summaries = [Summary.blank(f"m{n}", np.array([time])) for n in range(models)]
+    summaries = [replace(each, baseline=f"of {each.model}") for each in summaries]
+    ((data, runs),) = encode_bundles(summaries, 10**6)
+    return Report([Mark(0, time, time, "current")], time, [data], runs=[runs])
+
+
+def test_rows_gather_for_at_most_two_seconds_and_only_among_many_models():
+    for models, pause in ((10, 0), (110, 1), (1000, 2)):
+        queue = sequencer(1)
+        queue.add(0, fleet_report(models, 1), 0)
+        assert len(queue.release(0)) == models
+        assert queue.gathering(pause - 0.01) and not queue.gathering(pause + 0.01)
+
+
+def test_a_model_with_another_baseline_is_left_out_of_its_bundle():
+    queue = Sequencer(1, PATIENCE, lambda summary: summary.baseline != "of m0")
+    queue.add(0, fleet_report(3, 1), 0)
+    assert [summary.model for summary in queue.release(0)] == ["m1", "m2"]

@@ -108,11 +108,14 @@ class _Term:
                     "reached; if it was deleted, start afresh with another kafka.prefix"
                 )
             return
-        for summary in self._sequencer.release(now):
+        # Scorers that work off a backlog wait for the learner, so it does not wait for them.
+        backlog = self._sequencer.behind > 0
+        gathering = self._sequencer.gathering(now) and not (backlog and lag == 0)
+        for summary in () if gathering else self._sequencer.release(now):
             ledger.note(self._learner.update(summary))
         if polled:
             ledger.note(self._learner.notice_skews(self._sequencer.skews), learnt=False)
-        idle = lag == 0 and not (self._sequencer.behind or self._sequencer.held)
+        idle = lag == 0 and not (backlog or gathering) and self._sequencer.longest_wait(now) < 1
         if idle and now - self._ticked_at >= 1:
             self._ticked_at = now
             ledger.note(self._learner.tick(time.time_ns() // 1000), learnt=False)
@@ -120,7 +123,7 @@ class _Term:
         ledger.shared.measure(learnt, offsets, lag or 0)
         if ledger.due(now):
             self._save()
-        if not ledger.urgent:
+        if not (ledger.urgent or (gathering and backlog)):
             self._announce(now)
         services.lag("summaries", lag or 0)
 
@@ -138,7 +141,7 @@ class _Term:
             if new:
                 self._ledger.shared.note(record)
             wanted = record.summaries if new or offset in self._stored.held else []
-            report = wire.Report(record.marks, record.top, wanted)
+            report = wire.Report(record.marks, record.top, wanted, runs=record.runs)
             self._sequencer.add(offset, report, now, self._stored.held.get(offset, NO_TIME))
         elif isinstance(record, wire.Order):
             if new:

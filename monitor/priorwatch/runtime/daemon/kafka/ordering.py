@@ -9,16 +9,21 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import starmap, zip_longest
 
 import numpy as np
 
 from priorwatch.arrays import Ints
+from priorwatch.engine.rows.bundles import Bundle, by_owner
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.summary import NO_MODEL, Summary
 from priorwatch.runtime.daemon.kafka.wire import Mark, Report
 
 MAX_HELD_BYTES = 64 << 20
 """Beyond this, the oldest rows go on without waiting."""
+_PROMPT_MODELS, _GATHER_SECONDS, _MOST_GATHER_SECONDS = 10, 0.01, 2.0
+"""A model costs the learner about as much for a few rows as for thousands. So after a round of many
+models, rows gather this long for each one beyond the first few."""
 
 
 def merge_times(times: Ints, stamps: Ints, *, spread: bool) -> Ints:
@@ -61,16 +66,16 @@ class _Held:
     top: int
     cut: int
     """Rows up to this time have been released."""
-    summaries: list[Summary]
+    summaries: list[Bundle]
 
-    def release(self, limit: float) -> list[Summary]:
+    def release(self, limit: float) -> list[Bundle]:
         if limit >= self.top:
             released, self.summaries = self.summaries, []
             return released
         if limit <= self.cut:
             return []
         self.cut = int(limit)
-        parts = [(each, each.ts <= self.cut) for each in self.summaries]
+        parts = [(each, each.rows.ts <= self.cut) for each in self.summaries]
         self.summaries = [each.take(~due) for each, due in parts if not due.all()]
         return [each.take(due) for each, due in parts if due.any()]
 
@@ -102,7 +107,7 @@ class Sequencer:
         self._partitions = defaultdict(_Partition, {n: _Partition() for n in range(partitions)})
         self._patience, self._usable = patience, usable
         self._held: list[_Held] = []
-        self._moved = -math.inf
+        self._moved = self._next_round = -math.inf
         self.skews: dict[int, int] = {}
         """How far each partition's clock was last said to be ahead."""
 
@@ -112,7 +117,10 @@ class Sequencer:
             if mark.skew is not None:
                 self.skews[mark.partition] = mark.skew
             self._partitions[mark.partition].note(mark, offset)
-        if summaries := list(filter(self._usable, map(Summary.decode, report.summaries))):
+        bundles = starmap(
+            Bundle.decode, zip_longest(report.summaries, report.runs[: len(report.summaries)])
+        )
+        if summaries := [b for b in bundles if len(b.owners) > 1 or self._usable(b.rows)]:
             size = sum(map(len, report.summaries))
             held = _Held(offset, now, size, report.top, NO_TIME, summaries)
             held.release(cut)
@@ -120,23 +128,36 @@ class Sequencer:
                 self._moved = now
             self._held.append(held)
 
+    def gathering(self, now: float) -> bool:
+        """Whether it is cheaper to let more rows come before the next release."""
+        return now < self._next_round and 4 * sum(h.size for h in self._held) < MAX_HELD_BYTES
+
     def release(self, now: float) -> list[Summary]:
         """The rows that have become due: one summary per model, in order of time."""
         if self._held and now - self._moved > self._patience:
             for partition in self._blocking(self._held[0], now):
                 partition.absent = True
         excess = sum(each.size for each in self._held) - MAX_HELD_BYTES
-        by_model = defaultdict(list)
+        due: list[Bundle] = []
         for held in self._held:
             cut = held.cut
-            for summary in held.release(math.inf if excess > 0 else self._limit(held, now)):
-                by_model[summary.model].append(summary)
+            due += held.release(math.inf if excess > 0 else self._limit(held, now))
             if held.cut != cut or not held.summaries:
                 self._moved = now
             excess -= held.size
         self._held = [each for each in self._held if each.summaries]
+        by_model = defaultdict(list)
+        for summary in filter(self._usable, by_owner(due)):
+            by_model[summary.model].append(summary)
+        pause = (len(by_model) - _PROMPT_MODELS) * _GATHER_SECONDS
+        self._next_round = now + min(pause, _MOST_GATHER_SECONDS)
         # Unknown models go last, since their incident is timed by the rows that came before.
-        return [Summary.merge(by_model[model]) for model in sorted(by_model, key=NO_MODEL.__eq__)]
+        ranked = (by_model[model] for model in sorted(by_model, key=NO_MODEL.__eq__))
+        return [parts[0] if len(parts) == 1 else Summary.merge(parts) for parts in ranked]
+
+    def longest_wait(self, now: float) -> float:
+        """For how long the oldest held row has been here."""
+        return now - self._held[0].arrived if self._held else 0.0
 
     @property
     def held(self) -> dict[int, int]:

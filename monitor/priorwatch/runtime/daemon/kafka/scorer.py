@@ -1,13 +1,14 @@
 """The scorer's role: a member of the group that corrects the input topic's events."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 
+import msgspec
 import structlog
 from msgspec.structs import replace
 
+from priorwatch.engine.rows.bundles import encode_bundles
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.summary import Summary
 from priorwatch.engine.scorer import Scoring
@@ -210,18 +211,15 @@ class _Scorer:
 
 def _reports(summaries: list[Summary], last: wire.Report, max_bytes: int) -> Iterator[wire.Report]:
     """Pack summaries into as few messages as hold them. The rest of ``last`` ends them."""
-    by_model = defaultdict(list)
-    for summary in summaries:
-        by_model[summary.model].append(summary)
     top = max((mark.time for mark in last.marks if mark.time is not None), default=NO_TIME)
     room = max_bytes - len(wire.encode(last)) - 100
-    packed: list[bytes] = []
-    size = 0
-    for parts in by_model.values():
-        data = (parts[0] if len(parts) == 1 else Summary.merge(parts)).encode(room)
-        if size + len(data) > room:
-            yield wire.Report([], top, packed)
-            packed, size = [], 0
-        packed.append(data)
-        size += len(data) + 5
-    yield replace(last, top=top, summaries=packed)
+    report, used = wire.Report([], top, []), 0
+    for data, runs in encode_bundles(summaries, room):
+        size = len(data) + len(msgspec.msgpack.encode(runs)) + 5
+        if used and used + size > room:
+            yield report
+            report, used = wire.Report([], top, []), 0
+        report.summaries.append(data)
+        report.runs.append(runs)
+        used += size
+    yield replace(last, top=top, summaries=report.summaries, runs=report.runs)

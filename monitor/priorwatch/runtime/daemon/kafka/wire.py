@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from priorwatch.engine.records import Command, Policy
+from priorwatch.engine.rows.bundles import Runs
 from priorwatch.engine.stored.migrations import migrate, version_of
 from priorwatch.errors import InputError
 
@@ -38,6 +39,8 @@ class Report(Struct, frozen=True, tag=True, rename={"marks": "partitions"}):
     """Rows rejected, by reason."""
     unscored: dict[int, int] = {}
     """By input partition, about how many events are left."""
+    runs: list[Runs] = []
+    """For each of ``summaries``, the models that share it. Not from 0.1.0."""
 
 
 class Scores(Struct, frozen=True, tag=True):
