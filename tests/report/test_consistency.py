@@ -78,7 +78,7 @@ def share_phrases(own, whole):
         yield from (f"{name} {be} taken to be {percent(applied)}" for be in ("is", "would be"))
         if labelled := own["labels"].get("prior"):
             then = percent(own["labels"]["estimate_then"][name])
-            yield f"|{percent(labelled[name])}|the estimate then: {then}"
+            yield f"|{percent(labelled[name])}|the scores alone said {then}"
         if whole:
             ends = span(whole["low"][name], whole["high"][name])
             yield f"{name} averaged {percent(whole['estimate'][name])} (95% interval {ends})"

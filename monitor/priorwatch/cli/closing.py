@@ -61,8 +61,9 @@ def _is_short(found: Record) -> bool:
 
 
 def _is_broken(found: Record) -> bool:
-    """Under a gross fault, every interval is open."""
-    return not any(found["low"].values()) and min(found["high"].values()) == 1
+    """Under a gross fault every interval is open, as it may also be under a weak model."""
+    unbounded = not any(found["low"].values()) and min(found["high"].values()) == 1
+    return unbounded and not found.get("too_weak")
 
 
 def _finding(found: Record) -> str:

@@ -84,6 +84,8 @@ class Estimate(Struct, Plain, frozen=True, kw_only=True):
         state = (
             "unreliable" if not self.reliable else "shifted" if self.shifted else "no shift shown"
         )
+        if self.rows < self.rows_needed and not self.shifted:
+            state = f"too little data (about {self.rows_needed:,} rows are needed)"
         move = describe_move(self.reference, self.estimate, self.low, self.high)
         return f"<Estimate of {self.model}: {state} in {count(self.rows, 'row')}; {move}>"
 

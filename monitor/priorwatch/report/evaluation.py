@@ -10,6 +10,7 @@ from priorwatch.report.markup import (
     bar,
     card,
     document,
+    el,
     notices,
     opening,
     section,
@@ -23,7 +24,7 @@ from priorwatch.words import clip, count, number, percent, threshold, title
 
 Facts = Mapping[str, Any]
 
-_MOST_FIGURES = 80
+_MOST_FIGURES, _LONGEST_FIGURE = 80, 16
 _SHARES = ("accuracy", "precision", "recall", "flagged", "expected_precision", "expected_recall")
 _LEADING = {
     "precision": "of what is flagged, how much is right",
@@ -82,7 +83,10 @@ def evaluation_page(
     rows = [row for row in figure_rows(facts, figures) if not row[0].startswith("class_")]
     # Of many classes' estimates, some may be left out; no other figure is.
     rows.sort(key=lambda row: row[0].startswith("estimate_"))
-    shown = [(clip(name), clip(value), note) for name, value, note in rows[:_MOST_FIGURES]]
+    shown = [
+        (clip(name), el("div.name", clip(value)) if len(value) > _LONGEST_FIGURE else value, note)
+        for name, value, note in rows[:_MOST_FIGURES]
+    ]
     half, head = (len(shown) + 1) // 2, ("Figure", ">Value", "")
     left_out = rest(len(rows), _MOST_FIGURES, "figure")
     return document(

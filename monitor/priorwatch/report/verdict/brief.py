@@ -38,15 +38,16 @@ def cost_change(backtest: Record | None, limited: bool) -> Iterator[str]:
 
 def _model(model: Population) -> Iterator[str]:
     lead, whole = situation_of(model.lead), situation_of(model)
+    overall = ", all segments" * bool(model.segments)
     told = lead.incident["id"] if lead.incident else None
-    yield from changes.evidence(lead)
+    said = f"{changes.headline(lead)}; "
+    yield from (clause.removeprefix(said) for clause in changes.evidence(lead))
     if cause := likely_cause(lead):
         yield f"likely cause: {cause}"
     if model.lead is not model:
         yield _segment(lead)
     if whole.standing != "too_little_data":
         first, *others = whole.shares[: MOST if whole.standing == "shifted" else 1]
-        overall = ", all segments" * bool(model.segments)
         yield f"{whole.moment}{overall}: {_standing(whole, first)}"
         yield from (f"  {_move(share)}" for share in others)
     moved = [each for each in model.segments if each.urgency > Urgency.ENDED]
@@ -59,7 +60,7 @@ def _model(model: Population) -> Iterator[str]:
             yield f"also: {alert['message']}"
     if log := account(model, lead):
         paid = cost_change(model.backtest, bool(model.model.limits.review_capacity))
-        yield "; ".join([f"whole log: {_whole_log(log)}", *paid])
+        yield "; ".join([f"whole log{overall}: {_whole_log(log)}", *paid])
     where = f" in segment {model.lead.name}" * (model.lead is not model)
     yield f"in force{where}: {decisions.rule(lead, short=True)}"
 
@@ -78,6 +79,8 @@ def _standing(situation: Situation, share: Share) -> str:
         return remark + since
     if situation.standing == "drifted":
         return f"{_move(share)}; other drift{since}"
+    if situation.standing == "shifted" and situation.topic == "labels":
+        return f"{_move(share)}; prior shift{since}"
     if situation.standing == situation.topic == "too_weak":
         return _move(share)
     return (

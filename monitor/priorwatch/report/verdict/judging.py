@@ -164,7 +164,7 @@ def _tiles(situation: Situation, whole: WholeLog | None) -> Iterator[Tile]:
         yield label, percent(outlook.recall), note
     labels, name = situation.population.status["labels"], situation.shares[0].name
     if (rate := labels.get("prior")) and not (ending or situation.population.labelled):
-        then = f"the estimate then: {percent(labels['estimate_then'][name])}"
+        then = f"the scores alone said {percent(labels['estimate_then'][name])}"
         yield "True rate by late labels", percent(rate[name]), then
 
 
