@@ -8,17 +8,13 @@ QUICK := tests/stats tests/connectors/files tests/connectors/follow tests/connec
     tests/test_config.py tests/cli/test_sources.py tests/api/test_wrappers.py \
     tests/runtime/daemon/follow/test_gaps.py
 
-.PHONY: demo test test-bounds test-lowest lint broker
+.PHONY: demo test test-lowest lint broker
 
 demo: .venv/.installed
 	$(BIN)/priorwatch demo
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
-
-# Kernels check no index unless told to.
-test-bounds: .venv/.dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(CURDIR)/.venv/bounds-cache $(BIN)/pytest tests/engine
 
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)

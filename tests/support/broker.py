@@ -68,7 +68,7 @@ class BrokerError(RuntimeError):
 
 def missing_tools():
     """Name the programs that the broker needs and this machine lacks."""
-    return [tool for tool in ("java", "mvn") if shutil.which(tool) is None]
+    return [tool for tool in ("java", "javac", "mvn") if shutil.which(tool) is None]
 
 
 def free_port():
