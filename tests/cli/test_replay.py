@@ -339,7 +339,7 @@ def test_models_with_different_classes_share_one_log(small, tmp_path):
     }
     pq.write_table(pa.table(table), tmp_path / "log")
     priorwatch("replay", tmp_path / "log", "--config", tmp_path / "c.toml", "--out", tmp_path)
-    route, fraud = read(tmp_path / "scores.parquet").to_pylist()
+    route, fraud, unknown = read(tmp_path / "scores.parquet").to_pylist()
     assert (route["decision"], route["corrected"]) == ("c", None)
     assert (fraud["decision"], fraud["corrected_c"]) == ("1", None)
-    assert "unknown" in read(tmp_path / "rejected.jsonl")[0]["reason"]
+    assert (unknown["corrected"], unknown["uncorrected"], unknown["policy"]) == (0.5, True, -1)

@@ -172,6 +172,18 @@ def test_a_rare_class_whose_scores_round_to_zero_has_not_vanished(decimals):
     assert run(watched, stream, batch=997).status == result.status
 
 
+@pytest.mark.parametrize("decimals", [2, 3])
+def test_rounded_scores_of_many_classes_are_no_drift_and_hide_no_shift(decimals):
+    before, after = [0.9, 0.08, 0.02], [0.8, 0.08, 0.12]
+    baseline, scores, _ = simulated(before, steps((before, 10_000), (after, 10_000)), 3.5)
+
+    result = run(watched := catalog(baseline), stream := events(scores.round(decimals)))
+
+    assert [(a.kind, a.row > 10_000) for a in opened(result)] == [("prior_shift", True)]
+    assert result.policies[-1].applied["2"] == pytest.approx(0.12, abs=0.015)
+    assert run(watched, stream, batch=997).status == result.status
+
+
 RHYTHMS = {
     "sine": lambda hours: expit(logit(0.1) + 0.8 * np.sin(hours * np.pi / 12)),
     "nights": lambda hours: np.where(hours % 24 > 18, 0.25, 0.1),

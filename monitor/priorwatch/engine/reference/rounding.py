@@ -12,6 +12,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.engine.reference.zeros import Zeros
 from priorwatch.engine.rows.summary import Summary
 from priorwatch.stats.correction import two_columns
 
@@ -23,6 +24,7 @@ _LEAST_SHARE = 0.01
 _PRECISION, _LEAST_SCORE = 1e-3, 1e-4
 """Scores cross Kafka in half precision, which has few digits below that score."""
 _GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples spread rows evenly over their donors."""
 
 
 def _log_odds(scores: Floats, floor: float = 1e-300) -> Floats:
@@ -30,12 +32,13 @@ def _log_odds(scores: Floats, floor: float = 1e-300) -> Floats:
 
 
 class Rounding:
-    """Undoes it for one baseline, if that has two classes."""
+    """Undoes it for one baseline."""
 
     def __init__(self, baseline: Baseline) -> None:
         self._baseline = baseline
         self._grids: dict[int, tuple[Floats, Floats, Floats]] = {}
-        known = len(baseline.classes) == 2 and baseline.scale != "logit" and baseline.rows
+        self._zeros = Zeros(baseline) if len(baseline.classes) > 2 else None
+        known = baseline.scale != "logit" and baseline.rows
         self.at_first = FEWEST_DECIMALS if known else NOT_ROUNDED
         """The ``decimals`` of no rows."""
 
@@ -46,22 +49,33 @@ class Rounding:
             return rows, decimals
         scores, start = rows.calibrated.copy(), 0
         while start < len(scores) and decimals < NOT_ROUNDED:
-            points, edges, below = self._grid(decimals)
-            if decimals > 3 and below[1] + below[-1] - below[-2] < _LEAST_SHARE * below[-1]:
-                return self._with(rows, scores), NOT_ROUNDED
             # Most streams are not rounded, and say so at once.
             some = scores[start : 2 * start + before + 64]
-            step = edges.searchsorted(_log_odds(some))
-            middle = (step == _STEPS) & (10**decimals > 2 * _STEPS)
-            fits = middle | (np.abs(_log_odds(some, _LEAST_SCORE) - points[step]) < _PRECISION)
-            run = int(np.argmin(np.append(fits, False)))
-            chosen = np.flatnonzero((below[step + 1] > below[step])[:run] & ~middle[:run])
-            some[chosen] = self._drawn(below, step[chosen], before + start + chosen)
-            start, decimals = start + run, decimals + (run < len(fits))
+            spots = (before + start + np.arange(len(some))) * _GOLDEN % 1
+            if self._zeros:
+                run = self._zeros.impute(some, spots, decimals, _LEAST_SHARE)
+            else:
+                run = self._impute(some, spots, decimals)
+            if run < 0:
+                return self._with(rows, scores), NOT_ROUNDED
+            start, decimals = start + run, decimals + (run < len(some))
         return self._with(rows, scores), decimals
 
+    def _impute(self, scores: Floats, spots: Floats, decimals: int) -> int:
+        """As :meth:`Zeros.impute`, for two classes."""
+        points, edges, below = self._grid(decimals)
+        if decimals > 3 and below[1] + below[-1] - below[-2] < _LEAST_SHARE * below[-1]:
+            return -1
+        step = edges.searchsorted(_log_odds(scores))
+        middle = (step == _STEPS) & (10**decimals > 2 * _STEPS)
+        fits = middle | (np.abs(_log_odds(scores, _LEAST_SCORE) - points[step]) < _PRECISION)
+        run = int(np.argmin(np.append(fits, False)))
+        chosen = np.flatnonzero((below[step + 1] > below[step])[:run] & ~middle[:run])
+        scores[chosen] = self._drawn(below, step[chosen], spots[chosen])
+        return run
+
     def _with(self, rows: Summary, scores: Floats) -> Summary:
-        changed = scores[:, 1] != rows.calibrated[:, 1]
+        changed = (scores != rows.calibrated).any(axis=1)
         cells = np.where(changed, self._baseline.cells(scores), rows.cell)
         return replace(rows, calibrated=scores, cell=cells)
 
@@ -84,8 +98,8 @@ class Rounding:
         order = np.argsort(odds := _log_odds(sample.calibrated))
         return sample.calibrated[order], odds[order], np.append(0, sample.weights[order].cumsum())
 
-    def _drawn(self, below: Floats, step: Ints, row: Ints) -> Floats:
-        """For each row, a score of the reference's within its step, spread evenly by row number."""
+    def _drawn(self, below: Floats, step: Ints, spots: Floats) -> Floats:
+        """For each row, a score of the reference's at that spot within its step."""
         scores, _, weights = self._ranked
-        spot = below[step] + (below[step + 1] - below[step]) * (row * _GOLDEN % 1)
+        spot = below[step] + (below[step + 1] - below[step]) * spots
         return scores[weights[1:-1].searchsorted(spot, "right")]

@@ -32,7 +32,7 @@ def tie_limit(sample: Sample, seen: Floats) -> Floats:
     runs = np.cumsum((np.diff(value[order], prepend=-1) != 0) | (np.diff(labels, prepend=-1) != 0))
     others = np.bincount(runs, shares)[runs] - shares
     usual = np.maximum(seen, np.bincount(labels, shares * others).max(initial=0))
-    # Without two classes' reference, rounding could not be undone, so only a constant is told.
+    # Only two classes' reference undoes all rounding; otherwise just a constant is told.
     known = scores.shape[1] == 2 and len(value)
     return np.maximum(above(usual), 0.0 if known else _CONSTANT)
 
