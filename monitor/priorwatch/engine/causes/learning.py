@@ -136,7 +136,9 @@ def _profile(
         reach=np.tile(_ENDLESS * calendar, (len(SPANS), 1)),
         calendar=calendar,
         timed=timed,
-        fault_limits=_fault_limits(binnings, checks.counts, moments[0, 0]),
+        fault_limits=_fault_limits(
+            binnings, checks.counts, tally(fresh, inputs, bins).counts[0], moments[0, 0]
+        ),
         slices=slices,
         surprise=_surprise(fresh, slices, inputs, bins),
         run_limits=np.full((len(slices), inputs), np.inf),
@@ -192,7 +194,9 @@ def _calendars(codes: Bytes) -> Bools:
     return np.array(found)
 
 
-def _fault_limits(binnings: tuple[Binning, ...], checks: Floats, whole: Floats) -> Floats:
+def _fault_limits(
+    binnings: tuple[Binning, ...], checks: Floats, distinct: Floats, whole: Floats
+) -> Floats:
     """Beyond the most that lasted two checks, by a margin and a floor, as arcsines of roots."""
     shares, among = fault_shares(checks)
     usual, seen = (np.arcsin(np.sqrt(each)) for each in (fault_shares(whole)[0], shares))
@@ -201,6 +205,7 @@ def _fault_limits(binnings: tuple[Binning, ...], checks: Floats, whole: Floats) 
     floors = np.tile(_FAULT_FLOORS, (len(binnings), 1))
     floors[[bool(binning.categories) for binning in binnings], ODD] = _NEW_CATEGORIES
     angle = usual + _MARGIN * (peak - usual) + np.sqrt(floors)
+    angle += 1.5 / np.sqrt(fault_shares(distinct)[1] + 1)  # The reference is only a sample.
     limits: Floats = np.sin(np.minimum(angle, (peak + np.pi / 2) / 2)) ** 2
     limits[np.sin(peak) ** 2 > 0.9] = 1
     limits[np.sin(peak[:, ZERO]) ** 2 > _SELDOM_ZERO, ZERO] = 1

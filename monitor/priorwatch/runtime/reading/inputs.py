@@ -14,6 +14,7 @@ from priorwatch_connectors.files.arrow import members
 from priorwatch_connectors.files.records import opened, to_columns
 
 _MOST_NAMES, _DEEPEST = 2000, 3
+_NO_NUMBER = (*NO_VALUE, "inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
@@ -40,19 +41,25 @@ class TableInputs:
             inner = self._inside(name) if depth < _DEEPEST else {}
             return [leaf for key in inner for leaf in leaves(f"{name}.{key}", depth + 1)] or [name]
 
-        found = (leaf for name in list(self._columns)[:_MOST_NAMES] for leaf in leaves(name, 0))
+        # Every format spells a duration in its own way.
+        tops = [name for name, each in self._columns.items() if not pa.types.is_duration(each.type)]
+        found = (leaf for name in tops[:_MOST_NAMES] for leaf in leaves(name, 0))
         return list(dict.fromkeys(filter(self._offered, found)))[:_MOST_NAMES]
 
     def numbers(self, name: str, rows: Ints | None) -> Floats:
         """NaN where there is no value, and infinity where it is not a number."""
         column = self._taken(name, rows)
-        if is_numeric(column):
-            return as_floats(column)
+        if is_numeric(column):  # JSON has no infinity, and writes null for it.
+            values = as_floats(column)
+            return (
+                np.where(endless, np.nan, values) if (endless := np.isinf(values)).any() else values
+            )
         values = as_floats(column := _textual(column), self._decimal, amounts=True)
+        values = np.where(np.isinf(values), np.nan, values)
         if np.count_nonzero(unread := np.isnan(values)) == column.null_count:
             return values
         text = as_text(column)
-        filled = pc.and_(text.is_valid(), pc.invert(pc.is_in(text, pa.array(NO_VALUE))))
+        filled = pc.and_(text.is_valid(), pc.invert(pc.is_in(text, pa.array(_NO_NUMBER))))
         return np.where(unread & filled.to_numpy(zero_copy_only=False), np.inf, values)
 
     def categories(self, name: str, rows: Ints | None) -> Coded:
