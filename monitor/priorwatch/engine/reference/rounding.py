@@ -51,7 +51,7 @@ class Rounding:
         while start < len(scores) and decimals < NOT_ROUNDED:
             # Most streams are not rounded, and say so at once.
             some = scores[start : 2 * start + before + 64]
-            spots = (before + start + np.arange(len(some))) * _GOLDEN % 1
+            spots = (before + start + np.arange(len(some), dtype=np.float64)) * _GOLDEN % 1
             if self._zeros:
                 run = self._zeros.impute(some, spots, decimals, _LEAST_SHARE)
             else:

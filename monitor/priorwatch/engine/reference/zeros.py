@@ -97,7 +97,7 @@ class Zeros:
 
 def _has_under(raw: Floats, limit: float) -> Bools:
     """Which rows have a score between zero and the limit."""
-    found: Bools = ((raw >= _ZERO) & (raw < limit)).any(axis=1)
+    found: Bools = np.count_nonzero((raw >= _ZERO) & (raw < limit), axis=1) > 0
     return found
 
 
