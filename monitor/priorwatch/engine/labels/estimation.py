@@ -125,9 +125,9 @@ class Refinement(NamedTuple):
         )
         estimate = normalise(np.maximum(alone.estimate + difference, alone.estimate / 100))
         moved, error = estimate - alone.estimate, _Z * np.sqrt(advice.wander + _LEAST_ERROR**2)
-        # Where labels cannot tell their own error, the interval spans both estimates' intervals.
-        below = np.fmin(alone.below + moved.clip(0), softness * error)
-        above = np.fmin(alone.above - moved.clip(None, 0), softness * error)
+        # The scores' own interval is a cap only once it is widened by how far labels moved it.
+        below = np.fmin(alone.below + np.abs(moved), softness * error)
+        above = np.fmin(alone.above + np.abs(moved), softness * error)
         low = estimate - below - (alone.estimate - alone.low - alone.below).clip(0)
         high = estimate + above + (alone.high - alone.estimate - alone.above).clip(0)
         power = 1 + after[:, -1]
