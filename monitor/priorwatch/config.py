@@ -192,7 +192,8 @@ def _merge(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 def _explain(error: ErrorDetails) -> str:
     """Name the key and the fault, but never the value, which may be a secret."""
-    key = ".".join(str(part) for part in error["loc"] if not str(part).endswith("]"))
+    parts = map(str, error["loc"])
+    key = ".".join(part for part in parts if not part.endswith(("]", "constrained-int")))
     if error["type"] != "extra_forbidden":
         shape = "[[hooks]] tables" if key == "hooks" else _SHAPES.get(error["type"])
         return f"{key}: " + (
