@@ -77,6 +77,28 @@ def test_a_followed_file_is_split_once_and_for_all(log, tmp_path, name, split):
     assert [event["corrected"] for event in events] == pytest.approx(apart["corrected"].to_pylist())
 
 
+def test_labels_of_the_references_rows_neither_count_as_lost_nor_hold_up_the_rest(log, tmp_path):
+    log.drop(columns="label").to_csv("bare.csv", index=False)
+    log[["id", "label"]].to_csv("all.csv", index=False)
+    log[2000:][["id", "label"]].to_csv("later.csv", index=False)
+    (tmp_path / "c.toml").write_text("since = 2000\nlabels = { horizon = 1000, delay = 300 }")
+    flags = ["bare.csv", "--reference", "ref.csv", "--config", "c.toml", "--labels"]
+
+    scores, summary = outputs("replay", *flags, "all.csv")
+
+    assert (summary["labels"]["joined"], summary["labels"]["unknown"]) == (4000, 0)
+    assert scores == outputs("replay", *flags, "later.csv")[0]
+    assert (
+        "past --until" in priorwatch("replay", *flags, "all.csv", "--until", 3000, "--out", "o").err
+    )
+
+    with Following(tmp_path / "live", tmp_path / "ref.csv", "log.csv") as live:
+        live.write((tmp_path / "bare.csv").read_bytes().splitlines())
+        live.start("--since", "2000", "--labels", str(tmp_path / "all.csv")).settle(4000)
+        live.stop()
+        assert "data_quality" not in [alert["kind"] for alert in live.records("alerts")]
+
+
 def test_fit_and_evaluate_pick_rows_too(tmp_path):
     priorwatch("fit", "log.csv", "--until", SPLIT, "--out", "picked.json")
     priorwatch("fit", "ref.csv", "--out", "whole.json")

@@ -121,14 +121,20 @@ class Engine:
             update.alerts.sort(key=place)
         return Output(scored, rejects, update, uncorrected)
 
-    def add_labels(self, labels: Events, size: int) -> dict[int, str]:
+    def add_labels(self, labels: Events, size: int, skipped: Ints | None = None) -> dict[int, str]:
         """Take ``size`` labels by id, and say why any cannot be used.
 
-        Each is due once its ``ts`` and the delay have both passed.
+        Each is due once its ``ts`` and the delay have both passed. ``skipped`` are the sorted keys
+        of events that will never be fed, whose labels are passed over.
         """
         ids, classes, rows, rejects = screen(labels, size, self.catalog)
+        keys = keys_of(ids)
+        if skipped is not None and len(skipped):
+            kept = skipped[skipped.searchsorted(keys, "right") - 1] != keys
+            keys, rows = keys[kept], rows[kept]
+            classes = classes._replace(codes=classes.codes[kept])
         known_at = None if labels.ts is None else labels.ts[rows]
-        self._learn(self.joiner.match(keys_of(ids), classes, known_at))
+        self._learn(self.joiner.match(keys, classes, known_at))
         self.learner.count_labels({"rejected": len(rejects)}, next(iter(rejects.values()), ""))
         return rejects
 

@@ -83,9 +83,14 @@ class LabelAccounts(Struct):
         """For a status."""
         return {"received": dict.fromkeys(FATES, 0) | self.counts, "warnings": self.warnings()}
 
-    def warnings(self) -> list[str]:
-        """A line for each way in which labels were lost."""
-        return [self._line(self.counts, fate) for fate in _ADVICE if self.counts.get(fate, 0) > 0]
+    def warnings(self, cut: bool = False) -> list[str]:
+        """A line for each way in which labels were lost. ``cut``: the log's end was not read."""
+        unread = ". They may just be of rows past --until" * cut
+        return [
+            self._line(self.counts, fate) + unread * (fate == "unknown")
+            for fate in _ADVICE
+            if self.counts.get(fate, 0) > 0
+        ]
 
     def judge(self, incidents: Incidents, now: Point) -> None:
         """Alert while many labels are lost. Call it only when no event is waiting to be read."""

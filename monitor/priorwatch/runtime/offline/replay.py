@@ -31,7 +31,7 @@ from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.label_book import LabelBook
 from priorwatch.runtime.reading.logfile import Chunk, read_logs
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
-from priorwatch.runtime.reading.span import stream_span
+from priorwatch.runtime.reading.span import Span, stream_span
 from priorwatch_connectors.files.sources import copy_pipes
 from priorwatch_connectors.files.tables import TableWriter
 
@@ -60,13 +60,16 @@ class Replayed(NamedTuple):
 
 
 def open_logs(
-    logs: Sequence[str], config: Config, copies: dict[str, str] | None = None
+    logs: Sequence[str],
+    config: Config,
+    copies: dict[str, str] | None = None,
+    span: Span | None = None,
 ) -> Iterator[Chunk]:
     """Read logs as the configuration describes them."""
     decoder = Decoder(config.input, cost_fields(config), ids=config.labels.reads_ids)
     stride = _stride(config) if config.labels.file else None
     chunks = read_logs(logs, decoder, needed_columns(config), copies, stride)
-    return _without_ids_for_names(stream_span(config).select(chunks, stride), config)
+    return _without_ids_for_names((span or stream_span(config)).select(chunks, stride), config)
 
 
 def _without_ids_for_names(chunks: Iterator[Chunk], config: Config) -> Iterator[Chunk]:
@@ -154,13 +157,15 @@ def replay(
     # A replay of flagged rows asks what would have come, so a file's labels count as their own.
     own = labels.labels_for == "flagged" and labels.delay is not None
     live = config.model_copy(update={"labels": labels.model_copy(update={"file": None})})
-    catalog, chunks = prepare(open_logs(logs, config, copies), live if own else config, fitted)
+    span = stream_span(config)
+    chunks = open_logs(logs, config, copies, span)
+    catalog, chunks = prepare(chunks, live if own else config, fitted)
     if labels.file or labels.default_label:
         book = LabelBook(config, lambda *_: open_logs(logs, config, copies), copies, catalog)
         chunks = book.label(chunks)
     engine, send = Engine(catalog), send or (lambda alerts: None)
     if catalog.labels.file:
-        chunks = _with_labels(chunks, catalog.labels.file, engine, config, copies)
+        chunks = _with_labels(chunks, catalog.labels.file, engine, config, copies, span)
     with (
         results.open_results(catalog, folder) as rows,
         TableWriter(folder / "timeline.parquet") as timeline,
@@ -206,7 +211,7 @@ def replay(
             record["warnings"] = [found["message"], *record["warnings"]]
     summary["warnings"] += order.warnings() + inputs.warnings() + mismatches(config, catalog)
     summary["labels"] = engine.learner.label_accounts.counts or None
-    summary["warnings"] += engine.learner.label_accounts.warnings()
+    summary["warnings"] += engine.learner.label_accounts.warnings(cut=config.until is not None)
     notes = (status.labels.get("note") for status in statuses)
     summary["warnings"] += list(dict.fromkeys(filter(None, notes)))[:3]
     if catalog.expects_labels and not any(status.labels.get("labelled") for status in statuses):
@@ -226,7 +231,12 @@ def _stride(config: Config) -> int:
 
 
 def _with_labels(
-    chunks: Iterator[Chunk], path: str, engine: Engine, config: Config, copies: dict[str, str]
+    chunks: Iterator[Chunk],
+    path: str,
+    engine: Engine,
+    config: Config,
+    copies: dict[str, str],
+    span: Span,
 ) -> Iterator[Chunk]:
     """Keep a file of labels read ahead of the events, as far as the joiner can hold them.
 
@@ -236,7 +246,7 @@ def _with_labels(
     labels = read_logs([path], label_decoder(config.input), ("id", "label"), copies, stride)
     for chunk in chunks:
         for batch in labels if len(chunk.rows) and not rows % stride else ():
-            engine.add_labels(batch.events, len(batch.rows))
+            engine.add_labels(batch.events, len(batch.rows), span.skipped)
             read += len(batch.rows)
             if not read % stride and engine.joiner.waiting >= engine.joiner.capacity // 2:
                 break

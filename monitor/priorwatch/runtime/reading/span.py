@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from priorwatch.arrays import Bools, Ints
 from priorwatch.config import Config
+from priorwatch.engine.reference.audit import keys_of
 from priorwatch.engine.rows.clock import spelt_time
-from priorwatch.engine.rows.events import NO_TIME
+from priorwatch.engine.rows.events import NO_TIME, Events
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import Chunk, decode_rows, fit_decoder
@@ -40,6 +41,10 @@ class Span:
         self.timed = any(timed for _, timed, _ in self._bounds)
         self._rows, self._last = 0, NO_TIME
         self._extremes = np.arange(0)
+        self.begun = not any(start for start, _, _ in self._bounds)
+        self.skipped = np.arange(0)
+        """Once it has begun: the sorted keys of the events before that, whose labels are moot."""
+        self._skipping: list[Ints] = []
 
     def __bool__(self) -> bool:
         return bool(self._bounds)
@@ -48,9 +53,11 @@ class Span:
         """Go on after so many rows, taking any start in time to have been reached."""
         starts = [value for start, timed, value in self._bounds if start and timed and rows]
         self._rows, self._last = rows, max(starts, default=NO_TIME)
+        self.begun |= all(rows > (0 if timed else at) for start, timed, at in self._bounds if start)
 
-    def holds(self, ts: Ints | None, rows: int) -> Bools:
-        """Which of the log's next ``rows`` rows are inside."""
+    def holds(self, events: Events) -> Bools:
+        """Which of the log's next events are inside."""
+        ts, rows = events.ts, len(events)
         places, times = np.arange(self._rows, self._rows + rows), np.full(rows, self._last)
         self._rows += rows
         if self.timed and ts is not None and (known := ts != NO_TIME).any():
@@ -58,10 +65,19 @@ class Span:
             self._last = times[-1]
             seen = np.concatenate([self._extremes, ts[known]])
             self._extremes = np.array([seen.min(), seen.max()])
-        inside = np.ones(rows, bool)
+        started, stopped = np.ones(rows, bool), np.zeros(rows, bool)
         for start, timed, value in self._bounds:
-            inside &= ((times if timed else places) >= value) == start
-        return inside
+            if start:
+                started &= (times if timed else places) >= value
+            else:
+                stopped |= (times if timed else places) >= value
+        if not self.begun:
+            first = int(np.argmax(np.append(started, True)))
+            self._skipping.append(keys_of(events.ids[:first] if events.ids else []))
+            if first < rows:
+                self.begun, self.skipped = True, np.sort(np.concatenate(self._skipping))
+                self._skipping = []
+        return started & ~stopped
 
     def select(self, chunks: Iterable[Chunk], stride: int | None = None) -> Iterator[Chunk]:
         """The rows inside; it is an error if there are none. See ``read_logs`` for ``stride``."""
@@ -73,7 +89,7 @@ class Span:
         for chunk in chunks:
             if self.timed and chunk.events.ts is None:
                 self._explain_times(chunk)
-            kept = np.flatnonzero(self.holds(chunk.events.ts, len(chunk.rows)))
+            kept = np.flatnonzero(self.holds(chunk.events))
             cuts = range(-done % stride, len(kept), stride) if stride else ()
             done += len(kept)
             for start, stop in pairwise(sorted({0, *cuts, len(kept)})):

@@ -128,7 +128,8 @@ class _Daemon:
         # Each model and segment has a fixed cost in every batch, so many call for larger batches.
         self._block_bytes = min(max(catalog.keys << 15, 1 << 20), 4 << 20)
         decoder = catalog_decoder(config.input, catalog, ids="labels" in self._feeds)
-        self._feeds["events"].configure(decoder, needed_columns(config), stream_span(config))
+        self._span = stream_span(config)
+        self._feeds["events"].configure(decoder, needed_columns(config), self._span)
         if labels := self._feeds.get("labels"):
             labels.configure(label_decoder(config.input), ("id", "label"))
         self._policies = {key: p for key, p in self._policies.items() if catalog.serves(p)}
@@ -184,12 +185,13 @@ class _Daemon:
         """Take in one block of each file, and say whether there was any."""
         events, joiner = self._feeds["events"], self._engine.joiner
         before, late = events.state.rows, False
+        batch = self._take("events", self._block_bytes)
         # Labels are read ahead of their events, but not so far that they lapse while they wait.
         for _ in range(_LABEL_BLOCKS):
             if joiner.waiting >= joiner.capacity // 2 or not self._read_labels():
                 break
             late = True
-        if (batch := self._take("events", self._block_bytes)) and len(batch.events):
+        if batch and len(batch.events):
             output = self._engine.feed(batch.events)
             self._lines[CORRECTED] += batch.corrected(output.decided, self)
             self._lines[REJECTED] += encode_lines(list(batch.rejected(output.rejects, before)))
@@ -217,9 +219,14 @@ class _Daemon:
         return batch
 
     def _read_labels(self) -> bool:
-        if "labels" not in self._feeds or not (batch := self._take("labels")):
+        if (
+            "labels" not in self._feeds
+            or not self._span.begun
+            or not (batch := self._take("labels"))
+        ):
             return False
-        if rejects := self._engine.add_labels(batch.events, len(batch.events.ids or ())):
+        size = len(batch.events.ids or ())
+        if rejects := self._engine.add_labels(batch.events, size, self._span.skipped):
             log.warning("labels skipped", rows=len(rejects), first=next(iter(rejects.values())))
         return True
 

@@ -119,7 +119,7 @@ class Feed:
         state.rows += len(batch.events)
         self._rows_per_byte = len(batch.events) / max(len(block.data), 1)
         if self._span:
-            inside = self._span.holds(batch.events.ts, len(batch.events))
+            inside = self._span.holds(batch.events)
             return batch if inside.all() else batch.take(np.flatnonzero(inside), self._decoder)
         return batch
 
