@@ -47,7 +47,7 @@ def test_a_new_segment_is_named_and_not_blamed_on_the_input():
     write("log.parquet", 3000, regions=("north", "east"))
     priorwatch("fit", "reference.parquet", "--segment", "region")
     said = priorwatch("replay", *USE, "--segment", "region").out
-    assert "segment 'east' is not in the reference" in said
+    assert "Segment 'east' is not in the reference" in said
     assert "what to do: Nothing urgent" in said
 
 

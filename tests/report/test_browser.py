@@ -37,7 +37,7 @@ def test_every_chart_is_drawn_and_fits(logs, tmp_path, visit, flags, width, sche
     replay(logs(*flags), tmp_path, "--cost-fn", 10)
     tab = visit(tmp_path / "report.html", width, scheme)
     unmoved = {"Threshold"} if "stable" in flags else set()
-    assert set(tab.drawn()) == (CHARTS | BY_PERIOD) - unmoved and tab.fits()
+    assert set(tab.drawn()) == (CHARTS | BY_PERIOD | {"amount"}) - unmoved and tab.fits()
 
 
 def test_a_hundred_classes_are_drawn_and_follow_the_window(logs, tmp_path, visit):
