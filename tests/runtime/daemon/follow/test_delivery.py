@@ -95,9 +95,8 @@ def test_following_gives_what_a_replay_gives_with_late_labels_too(tmp_path, base
         daemon.write(predictions(scores))
         daemon.start().settle(len(scores))
         daemon.wait_for(lambda: any(s["labels"] for s in json.loads(daemon.get("/status")[1])))
-    assert [each["label"] for each in daemon.logged("a label names no class, and is not used")] == [
-        "odd"
-    ]
+    [skipped] = daemon.logged("labels skipped")
+    assert skipped["rows"] == 1 and "odd" in skipped["first"]
     priorwatch("replay", daemon.path, "--config", daemon.config, "--out", tmp_path / "replay")
     replayed, followed = read(tmp_path / "replay/scores.parquet"), daemon.records("corrected")
     for name in ("id", "corrected", "decision", "policy"):
@@ -124,6 +123,7 @@ def test_a_full_disk_loses_nothing(tmp_path, baseline):
         stall(lines[:8000])
         allow(resource.RLIM_INFINITY)
         daemon.settle(8000)
+        daemon.wait_for(lambda: daemon.get("/readyz")[0] == 200)
         allow((daemon.out / "corrected.jsonl").stat().st_size + 1234)
         stall(lines[8000:])
         daemon.process.terminate()
@@ -149,8 +149,9 @@ def test_an_alert_outlives_a_dead_hook_and_a_kill(tmp_path, baseline):
 
 
 def test_a_folder_is_not_shared_or_reused_by_mistake(tmp_path, baseline):
-    def refusal(*flags):
-        return priorwatch(*daemon.arguments, *flags, status=2).err
+    def refusal(*flags, follow=None):
+        arguments = [(follow or word) if word == daemon.path else word for word in daemon.arguments]
+        return priorwatch(*arguments, *flags, status=2).err
 
     with Following(tmp_path, baseline) as daemon:
         daemon.write(lines := shifting())
@@ -160,8 +161,8 @@ def test_a_folder_is_not_shared_or_reused_by_mistake(tmp_path, baseline):
         before = daemon.outputs()
         other = write_baseline(tmp_path / "other.json", seed=5)
         assert "another baseline" in refusal("--reference", other)
-        assert "events.jsonl, not config.toml" in refusal("--follow", daemon.config)
-        assert "also an output" in refusal("--follow", daemon.out / "corrected.jsonl")
+        assert "events.jsonl, not config.toml" in refusal(follow=daemon.config)
+        assert "also an output" in refusal(follow=daemon.out / "corrected.jsonl")
         assert daemon.outputs() == before
 
         checkpoint = daemon.out / "state" / "checkpoint"
