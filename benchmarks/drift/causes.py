@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 
 import priorwatch
 from benchmarks.drift.common import row
-from benchmarks.drift.inputs import MODELS, MOVES
+from benchmarks.drift.inputs import MODELS, moved_logs
 from benchmarks.drift.traffic import theirs
 
 SETS = (
@@ -261,17 +261,10 @@ def _costs(reference, stream, known=None):
 def informed_correction(options):
     """The streams of `inputs.moved_inputs` with their inputs logged; then true label shift."""
     for name, model in MODELS.items():
-        rng, ratios = np.random.default_rng(options.seed), []
-        for bias, strength, size in product((-1.5, -3.5), (1, 1.5, 2.2, 3), (3000, 30_000)):
-
-            def draw(rows, mean=0, spread=1, bias=bias, strength=strength, rng=rng):
-                inputs = rng.normal([mean, 0, 0, 0, 0], [spread, 1, 1, 1, 1], (rows, 5))
-                logits = strength * inputs @ [0.8, 0.5, 0.33, 0, 0] + bias * (1 + strength / 4)
-                return inputs, (rng.random(rows) < expit(logits)).astype(int)
-
-            model.fit(*draw(6000))
-            reference = _frame(model, *draw(size))
-            ratios += [_costs(reference, _frame(model, *draw(30_000, *move))) for move in MOVES]
+        ratios = []
+        for logs in moved_logs(model, options.seed):
+            reference, *streams = (_frame(model, *log) for log in logs)
+            ratios += [_costs(reference, stream) for stream in streams]
         for logged, costs in zip(("without", "with"), np.transpose(ratios), strict=True):
             figure = (
                 f"{costs.mean():.3f}; {costs.max():.3f}; {(costs > 1.02).sum()} of {len(costs)}"

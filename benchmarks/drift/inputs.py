@@ -19,20 +19,26 @@ MOVES = ((0.2, 1), (0.5, 1), (1, 1), (-0.5, 1), (0, 1.5))
 """The first input's new mean and standard deviation."""
 
 
+def moved_logs(model, seed):
+    """Trains `model` again and again. Each time: a reference, then a stream for each of `MOVES`."""
+    rng = np.random.default_rng(seed)
+    for bias, strength, size in product((-1.5, -3.5), (1, 1.5, 2.2, 3), (3000, 30_000)):
+
+        def draw(rows, mean=0, spread=1, bias=bias, strength=strength):
+            inputs = rng.normal([mean, 0, 0, 0, 0], [spread, 1, 1, 1, 1], (rows, 5))
+            logits = strength * inputs @ [0.8, 0.5, 0.33, 0, 0] + bias * (1 + strength / 4)
+            return inputs, (rng.random(rows) < expit(logits)).astype(int)
+
+        model.fit(*draw(6000))
+        yield [draw(size), *(draw(30_000, *move) for move in MOVES)]
+
+
 def moved_inputs(options):
     for name, model in MODELS.items():
-        rng, ratios = np.random.default_rng(options.seed), []
-        for bias, strength, size in product((-1.5, -3.5), (1, 1.5, 2.2, 3), (3000, 30_000)):
-
-            def draw(rows, mean=0, spread=1, bias=bias, strength=strength, rng=rng):
-                inputs = rng.normal([mean, 0, 0, 0, 0], [spread, 1, 1, 1, 1], (rows, 5))
-                logits = strength * inputs @ [0.8, 0.5, 0.33, 0, 0] + bias * (1 + strength / 4)
-                return inputs, (rng.random(rows) < expit(logits)).astype(int)
-
-            model.fit(*draw(6000))
+        ratios = []
+        for logs in moved_logs(model, options.seed):
             reference, *streams = (
-                events(model.predict_proba(inputs)[:, 1], labels)
-                for inputs, labels in [draw(size), *(draw(30_000, *move) for move in MOVES)]
+                events(model.predict_proba(inputs)[:, 1], labels) for inputs, labels in logs
             )
             baseline = fit(reference)
             ratios += [grade(baseline, stream, late=False)[:2] for stream in streams]

@@ -111,9 +111,12 @@ class _Account:
         found = compare(profile, Tallies(*map(np.concatenate, zip(*tallies, strict=True))))
         missing = (found.observed[..., MISSING] ** 2).round(12)
         present = np.logical_or.accumulate(missing < 1, axis=0) | self.present
-        drifted, ratio = found.drifted & present, found.divergence / found.limit * present
+        drifted, ratio = (
+            found.drifted & present,
+            np.where(present, found.divergence / found.limit, -1),
+        )
         for period in np.unique(best := ratio.argmax(axis=0)).tolist():
-            least = np.array([self.worst.get(i, (0.0,))[0] for i in range(len(best))])
+            least = np.array([self.worst.get(i, (-1.0,))[0] for i in range(len(best))])
             if (new := (best == period) & (ratio[period] > least)).any():
                 start = self._done + int(ends[period] - lengths[period])
                 for record in rank_inputs(profile, periods[period], Standing(new * 0 - 1, new), []):
