@@ -293,3 +293,15 @@ def test_a_costly_class_that_seems_to_vanish_keeps_a_third_of_its_odds():
     assert "learnt to score like the rest" in dear.alerts[-1].message
     assert min(p.applied["1"] for p in dear.policies) == pytest.approx(0.05 / 3, rel=0.1)
     assert plain.policies[-1].applied["1"] < 0.005
+
+
+def test_an_incident_does_not_begin_before_the_last_one_ended(ordered):
+    scores = wandering(60_000, 1)[0]
+    for start in (10_000, 16_000, 22_000):
+        scores[start : start + 2000] = FAULTS["raised"](scores[start : start + 2000])
+
+    result = run(catalog(ordered), events(scores))
+
+    calm = [alert.row for alert in result.alerts if "back to normal" in alert.message]
+    later = [(alert, row) for alert in opened(result) for row in calm if row < alert.row]
+    assert later and all(alert.onset_row >= row for alert, row in later)

@@ -12,6 +12,7 @@ from priorwatch.engine.alerts.observation import Observation, moved_classes
 from priorwatch.engine.policy.expected_metrics import ExpectedMetrics
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.clock import Point
+from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.shift.lifecycle import Phase
 from priorwatch.stats.correction import logit
 
@@ -32,6 +33,15 @@ class Episode(Struct):
     absorbed_until: int = 0
     """The row until which a segment's shift counts as its model's, even if that has ended."""
     patience: int = 0
+    calm_row: int = 0
+    """Where the last incident ended in normal traffic. The next cannot have begun before."""
+    calm_clock: int = NO_TIME
+
+    def onset(self, seen: Observation) -> Point:
+        """When the present change began."""
+        return (
+            seen.onset if seen.onset.row >= self.calm_row else Point(self.calm_row, self.calm_clock)
+        )
 
 
 class DriftAlerts:
@@ -54,6 +64,8 @@ class DriftAlerts:
         incidents, (shift, drift) = self._incidents, self._topics(seen.segment)
         episode = self._episodes.setdefault(seen.segment, Episode())
         if seen.phase == Phase.NORMAL:
+            if shift in incidents or drift in incidents:
+                episode.calm_row, episode.calm_clock = seen.now
             incidents.resolve(shift, seen.now, "the class shares are back to normal")
             incidents.resolve(drift, seen.now, "the scores are back to normal")
         elif seen.phase == Phase.SHIFTED:
@@ -64,7 +76,7 @@ class DriftAlerts:
                 return
             if shift not in incidents or seen.news != episode.news or self._crept(seen, shift):
                 text = describe_shift(seen, self._baseline, self._metrics, shift in incidents)
-                incidents.fire(shift, seen.now, *text, seen.onset)
+                incidents.fire(shift, seen.now, *text, episode.onset(seen))
         else:
             incidents.resolve(shift, seen.now, "more than the mix of classes has changed")
             self._drifted(seen, episode, drift)
@@ -96,7 +108,7 @@ class DriftAlerts:
             due = not (seen.segment and Topic("other_drift") in incidents and named > _NAMED)
         if due:
             text = describe_drift(seen, self._baseline, topic in incidents)
-            incidents.fire(topic, seen.now, *text, seen.onset)
+            incidents.fire(topic, seen.now, *text, episode.onset(seen))
 
     def _crept(self, seen: Observation, topic: Topic) -> bool:
         """Whether a share has slowly left what was last told of it, with no break on the way."""

@@ -61,7 +61,7 @@ RECORDS = {
         unseen:int[S]""",
     "Latest": """shares:float[3,S,K] rows:int[S] statistic:float[S] misfit:float[S] reliable:bool[S]
         factors:float[S,4] expected""",
-    "Episode": "news absorbed_until patience",
+    "Episode": "news absorbed_until patience calm_row calm_clock",
     # Its stages.
     "Stages": """buffers gauge tracker detector lifecycle traffic usual:share[S,K]
         first_rows:float[c,k]{0:} decimals{2:10}""",
