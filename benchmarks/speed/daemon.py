@@ -101,7 +101,7 @@ class Bench:
         pairs = zip(predictions(scores), owners, strict=True)
         events = [b'%b,"model":"m%d"}' % (event[:-1], owner) for event, owner in pairs]
         producer, count, first = self.topics.producer(), 0, None
-        with self.priorwatch(topic, baseline) as (process, _, _):
+        with self.priorwatch(topic, baseline) as (process, group, _):
             time.sleep(warm)
             start = time.monotonic()
             while count < size:
@@ -109,11 +109,13 @@ class Bench:
                     producer.produce(topic, events[count], partition=count % PARTITIONS)
                     count += 1
                 if first is None and count >= warm * STEADY_RATE:
-                    first = count, cpu_seconds(process)
+                    first = self.topics.consumed(group, topic), cpu_seconds(process)
                 producer.poll(0)
                 time.sleep(0.005)
-            assert process.poll() is None
-            return 1e6 * (cpu_seconds(process) - first[1]) / (size - first[0])
+            done, spent = self.topics.consumed(group, topic), cpu_seconds(process)
+        # A worker that falls behind takes larger batches, which would flatter it.
+        assert min(first[0] - warm * STEADY_RATE, done - size) > -STEADY_RATE, "it did not keep up"
+        return 1e6 * (spent - first[1]) / (done - first[0])
 
     def p99(self, contender, seconds=8, **options):
         """Milliseconds from an event being handed to a producer to its correction being read."""

@@ -35,7 +35,7 @@ supervisor = Supervisor()
 # Kernels allocate nothing, so they do without reference counts, which cost more than the maths.
 # Fast maths is left off: with it, a sum's last digit depends on where its arrays lie in memory.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_undeclared: list[tuple[Callable[..., Any], Callable[..., Any], bool]] = []
+_undeclared: list[tuple[Any, Callable[..., Any], bool]] = []
 
 
 def kernel(function: F, *, inline: bool = False) -> F:
@@ -55,20 +55,17 @@ def inlined(function: F) -> F:
     return kernel(function, inline=True)
 
 
-def _declare_kernels() -> None:
+def _begin_compiling() -> None:
     """Let kernels call each other, without the entry from Python that takes as long to compile."""
+    from numba import njit, typeof
     from numba.core.compiler_lock import global_compiler_lock
-    from numba.extending import overload
 
+    supervisor.compiling()
     with global_compiler_lock:
         while _undeclared:
             call, function, inline = _undeclared.pop()
-            declare = overload(call, jit_options=_OPTIONS | {"forceinline": inline}, strict=False)
-            declare(_giving(function))
-
-
-def _giving(function: F) -> Callable[..., F]:
-    return lambda *_: function
+            call.inner = njit(no_cpython_wrapper=True, forceinline=inline, **_OPTIONS)(function)
+            call._numba_type_ = typeof(call.inner)
 
 
 def _entry_point(function: Callable[..., Any]) -> Any:
@@ -84,8 +81,7 @@ def _entry_point(function: Callable[..., Any]) -> Any:
     def supervised(signature: object) -> object:
         with supervisor.preparing():
             if not cached:
-                supervisor.compiling()
-            _declare_kernels()
+                _begin_compiling()
             return prepare(signature)
 
     dispatcher.compile = supervised
@@ -125,7 +121,7 @@ def _forgiving_cache() -> Any:
             except Exception:
                 with suppress(OSError):
                     self.flush()
-            supervisor.compiling()
+            _begin_compiling()
             return None
 
         def save_overload(self, *arguments: object) -> None:

@@ -77,8 +77,9 @@ class Ranking:
         }
 
     def _flagged(self) -> tuple[Floats, Floats]:
-        totals = np.pad(self._table()[1:, ::-1], ((0, 0), (1, 0)))
-        totals.cumsum(axis=1, out=totals)
+        counts = self._table()[1:, ::-1]
+        totals = np.zeros((2, counts.shape[1] + 1))
+        counts.cumsum(axis=1, out=totals[:, 1:])
         return totals[0], totals[1]
 
     def _append(self, table: Floats) -> Self:

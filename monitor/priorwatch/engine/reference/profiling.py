@@ -46,6 +46,8 @@ def profile(
 
     def mean(power: int) -> Floats:
         overall = np.array([(column**power).mean() for column in calibrated.T])
+        if size == 1:
+            return overall[None]
         own = _sums(segments, tilted, size, power)
         means: Floats = (own + _BORROWED_ROWS * overall) / (rows + _BORROWED_ROWS)
         means[0] = overall

@@ -15,13 +15,14 @@ observed shares and a curve, the log-likelihood ratio for the drift is::
     lead = (d(mixtures) - min over drifts of d(drift)) / 2
 """
 
+from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import kernel
+from priorwatch.engine.kernel import inlined, kernel
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.stats.correction import logit, normalise
 
@@ -45,9 +46,14 @@ def _reweighted_shares(baseline: Baseline) -> list[Floats]:
     sample, table = baseline.sample, np.zeros((len(_LOGITS), len(baseline.cells)))
     places = np.searchsorted(_LOGITS[:-1], logit(sample.calibrated[:, 1]))
     np.add.at(table, (places, baseline.cells(sample.calibrated)), sample.weights)
+    return [normalise(each @ table) for each in _factors()]
+
+
+@cache
+def _factors() -> tuple[Floats, Floats]:
+    """How much commoner each logit is at each point of the tilts, and of the tails."""
     end = 1 / (1 + np.exp(-np.sign(_STEPS) * _LOGITS))
-    factors = np.exp(1.3 * _STEPS * _LOGITS), 1 + np.expm1(8 * np.abs(_STEPS)) * end**_TAIL
-    return [normalise(each @ table) for each in factors]
+    return np.exp(1.3 * _STEPS * _LOGITS), 1 + np.expm1(8 * np.abs(_STEPS)) * end**_TAIL
 
 
 class Explanations(NamedTuple):
@@ -82,31 +88,33 @@ class Explanations(NamedTuple):
         return leads
 
 
-@kernel
-def _chi_square(curves: Explanations, way: int, i: int, s: int, seen: Floats) -> float:
-    """From point ``i`` of a curve, scaled to fit. The curve after the drifts is the mixtures."""
-    whole = inner = norm = 0.0
-    for c in range(seen.shape[1]):
+@inlined
+def _explained(
+    curves: Explanations, way: int, i: int, j: int, s: int, weights: Floats
+) -> tuple[float, float]:
+    """What points ``i`` and ``j`` of a curve, each scaled to fit, take off the chi-square. Two are
+    summed in the time of one. The curve after the drifts is the mixtures."""
+    inner = norm = other_inner = other_norm = 0.0
+    for c in range(weights.shape[1]):
         if way < len(curves.ratios):
-            point = curves.ratios[way, i, c] * curves.usual[s, c]
+            point, other = curves.ratios[way, i, c], curves.ratios[way, j, c]
         else:
-            point = np.sqrt(curves.cells[s, c, 0] + _ODDS[i] * curves.cells[s, c, 1])
-        root, precision = seen[0, c], seen[1, c]
-        whole += precision * root**2
-        inner += precision * root * point
-        norm += precision * point**2
-    return whole - inner**2 / norm
+            first, second = curves.cells[s, c, 0], curves.cells[s, c, 1]
+            point, other = np.sqrt(first + _ODDS[i] * second), np.sqrt(first + _ODDS[j] * second)
+        inner, other_inner = inner + weights[0, c] * point, other_inner + weights[0, c] * other
+        norm, other_norm = norm + weights[1, c] * point**2, other_norm + weights[1, c] * other**2
+    return inner**2 / norm, other_inner**2 / other_norm
 
 
 @kernel
-def _nearest(curves: Explanations, way: int, s: int, seen: Floats) -> float:
+def _nearest(curves: Explanations, way: int, s: int, weights: Floats, whole: float) -> float:
     """The least chi-square along a curve: by halving the step, then by a parabola."""
     best = step = len(_ODDS) // 2
-    before = after = least = _chi_square(curves, way, best, s, seen)
+    before = after = least = whole - _explained(curves, way, best, best, s, weights)[0]
     while step > 1:
         step //= 2
-        before = _chi_square(curves, way, best - step, s, seen)
-        after = _chi_square(curves, way, best + step, s, seen)
+        below, above = _explained(curves, way, best - step, best + step, s, weights)
+        before, after = whole - below, whole - above
         if step > 1 and min(before, after) < least:
             best, least = (best - step, before) if before < after else (best + step, after)
     bend = after + before - 2 * least
@@ -122,17 +130,25 @@ def _leads(
     shares: Floats,
     estimate: Floats,
     sampling: Floats,
-    seen: Floats,
+    weights: Floats,
     out: Floats,
 ) -> None:
-    """``seen`` is room for each cell's root, and for that root's precision."""
+    """``weights`` is room for each cell's root times its precision, and for that precision."""
     for b in range(len(segment)):
-        s, drift = segment[b], np.inf
+        s, drift, whole = segment[b], np.inf, 0.0
+        first = estimate[b, 0] ** 2 / (curves.counts[s, 0] + 1)
+        second = estimate[b, 1] ** 2 / (curves.counts[s, 1] + 1)
         for c in range(shares.shape[1]):
-            known, share = 0.0, max(shares[b, c], curves.usual[s, c] ** 2)
-            for k in range(2):
-                known += estimate[b, k] ** 2 * curves.cells[s, c, k] / (curves.counts[s, k] + 1)
-            seen[0, c], seen[1, c] = np.sqrt(shares[b, c]), 4 / (sampling[b] + known / share)
+            known = first * curves.cells[s, c, 0] + second * curves.cells[s, c, 1]
+            share = max(shares[b, c], curves.usual[s, c] ** 2)
+            precision = 4 * share / (sampling[b] * share + known)
+            weights[0, c], weights[1, c] = precision * np.sqrt(shares[b, c]), precision
+            whole += precision * shares[b, c]
+        mixtures = _nearest(curves, len(curves.ratios), s, weights, whole)
+        # The drifts' points are ratios to the usual roots.
+        for c in range(shares.shape[1]):
+            weights[0, c] *= curves.usual[s, c]
+            weights[1, c] *= curves.usual[s, c] ** 2
         for way in range(len(curves.ratios)):
-            drift = min(drift, _nearest(curves, way, s, seen))
-        out[b] = (_nearest(curves, len(curves.ratios), s, seen) - drift) / 2
+            drift = min(drift, _nearest(curves, way, s, weights, whole))
+        out[b] = (mixtures - drift) / 2

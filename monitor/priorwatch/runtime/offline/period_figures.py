@@ -1,6 +1,7 @@
 """The columns of ``periods.parquet``, for groups of rows that lie one after another."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,8 +64,11 @@ def figures(model: Model, rows: PeriodRows, starts: Ints, known: Known) -> Figur
         found |= {f"{kind}_{name}": values[:, place] for kind, values in shares.items()}
     fields = dict(zip(model.fields, rows.fields.T, strict=True))
     idle = model.decide(rows.calibrated, rows.segment, fields)
-    for name, decision in (("flagged", rows.decision), ("unadjusted_flagged", idle)):
-        found[name] = groups.total(model.costs.flags[decision].astype(np.float64)) / sizes
+    for name, flags in (
+        ("flagged", groups.flags),
+        ("unadjusted_flagged", model.costs.flags.take(idle)),
+    ):
+        found[name] = groups.count(flags) / sizes
     with np.errstate(invalid="ignore", divide="ignore"):
         expected = groups.expected(guess, estimate * sizes[:, None])
         sound = (known.below + known.above < 0.999).any(axis=1)
@@ -78,6 +82,11 @@ class _Groups:
     def __init__(self, model: Model, rows: PeriodRows, starts: Ints, group: Ints) -> None:
         self._model, self._rows, self._starts, self._group = model, rows, starts, group
         self._classes = len(model.baseline.classes)
+        self.flags: Bools = model.costs.flags.take(rows.decision)
+
+    def count(self, marks: Bools) -> Ints:
+        counts: Ints = np.add.reduceat(marks, self._starts, dtype=np.int64)
+        return counts
 
     def total(self, values: Floats) -> Floats:
         totals: Floats = np.add.reduceat(values, self._starts)
@@ -89,12 +98,9 @@ class _Groups:
         if self._by_class:
             right = guess[np.arange(len(guess)), rows.decision]
         else:
-            right = row_totals(guess[:, costs.positives]) * costs.flags[rows.decision]
-        paid = sum(
-            row_totals(table.T.take(rows.decision, axis=1).T * guess) * factor
-            for table, factor in self._terms()
-        )
-        cost = self.total(np.asarray(paid)) / row_totals(present)
+            right = row_totals(guess.T[costs.positives].T) * self.flags
+        paid = self._paid(lambda table: row_totals(table.T.take(rows.decision, axis=1).T * guess))
+        cost = self.total(paid) / row_totals(present)
         area = self._expected_area(guess) if self._classes == 2 else cost * np.nan
         rates = self._rates(right, np.ones(len(right), bool), present)
         return rates | {"roc_auc": area, "cost": cost}
@@ -102,13 +108,16 @@ class _Groups:
     def measured(self) -> Figures:
         """By the rows that have labels."""
         rows, costs, known = self._rows, self._model.costs, self._rows.labels >= 0
-        present = self._by(rows.labels.clip(0), known)
+        width = self._classes + 1
+        counts = np.bincount(self._group * width + rows.labels + 1, None, len(self._starts) * width)
+        present = counts.reshape(-1, width)[:, 1:].astype(np.float64)
         labelled = present.sum(axis=1)
         if self._by_class:
             right = rows.labels == rows.decision
         else:
-            right = costs.positives[rows.labels] & costs.flags[rows.decision] & known
-        paid = sum(table[rows.decision, rows.labels] * factor for table, factor in self._terms())
+            right = costs.positives.take(rows.labels) & self.flags & known
+        outcome = rows.decision * self._classes + rows.labels
+        paid = self._paid(lambda table: table.take(outcome))
         names = self._model.baseline.classes.names
         return {
             "labelled": labelled.astype(np.int64),
@@ -134,12 +143,16 @@ class _Groups:
             hits, chosen = self._by(decision, right), self._by(decision, counted)
         else:
             hits = self.total(right)[:, None]
-            chosen = self.total((costs.flags[decision] & counted).astype(np.float64))[:, None]
+            chosen = self.count(self.flags & counted).astype(np.float64)[:, None]
             present = present[:, costs.positives].sum(axis=1, keepdims=True)
         return {
             name: np.nansum(hits / whole, axis=1) / (whole > 0).sum(axis=1)
             for name, whole in (("precision", chosen), ("recall", present))
         }
+
+    def _paid(self, charge: Callable[[Floats], Floats]) -> Floats:
+        """Each row's cost, given what a table of costs charges it."""
+        return reduce(np.add, (charge(table) * factor for table, factor in self._terms()))
 
     def _terms(self) -> list[tuple[Floats, Floats | float]]:
         """Tables of costs, each with what it is multiplied by in each row."""
