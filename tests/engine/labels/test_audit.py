@@ -73,11 +73,11 @@ def test_the_intervals_cover_the_truth_though_the_model_has_gone_wrong():
 
 def test_the_interval_has_room_on_the_side_to_which_labels_moved_the_estimate():
     baseline, scores, labels = simulated(0.02, steps((0.02, 5000), (0.06, 30_000)), 3)
-    scores[5000:] = expit(logit(scores[5000:]) - 11 * labels[5000:])
+    scores[5000:] = expit(logit(scores[5000:]) - 15 * labels[5000:])
 
     result = run(catalog(baseline, COSTS, labels={"delay": 500}), events(scores, labels))
 
-    late = result.timeline["row"] > 20_000
+    late = result.timeline["row"] > 10_000
     assert (result.timeline["high_1"][late] > 0.06).mean() > 0.9
 
 

@@ -23,8 +23,9 @@ _ADVICE = {
         "raise labels.memory_mb to keep more"
     ),
     "unknown": (
-        "match no event; check that their ids are spelt as the events' are (input.id), and that "
-        "labels.horizon, and on Kafka the summaries' retention, cover their delay"
+        "match no event; check that their ids are spelt as the events' are (input.id), that those "
+        "have a baseline, and that labels.horizon, and on Kafka the summaries' retention, cover "
+        "their delay"
     ),
     "rejected": "cannot be used; check input.id and input.label",
 }
