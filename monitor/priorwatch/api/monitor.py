@@ -1,6 +1,5 @@
 """The whole monitor, inside the caller's own process."""
 
-import json
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -19,21 +18,19 @@ from priorwatch.api.results import Result
 from priorwatch.api.serving import Serving, score_reader
 from priorwatch.api.setup import Pathname, Setup, set_up, warn_of_segments
 from priorwatch.api.singles import SingleRows
-from priorwatch.config import load_config
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.convertible import Records
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
-from priorwatch.engine.reference.baseline import Baseline, dump_baselines, load_baselines
+from priorwatch.engine.reference.baseline import Baseline, dump_baselines
 from priorwatch.engine.scorer import Scored
-from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.history import History
-from priorwatch.runtime.loading import load_catalog
 from priorwatch.runtime.outputs import joined_timeline
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
+from priorwatch.runtime.saved_monitor import SavedMonitor
 from priorwatch_connectors.files.staging import replace_file
 
 if TYPE_CHECKING:
@@ -42,16 +39,6 @@ if TYPE_CHECKING:
 MOST_ALERTS = 1000
 _BLOCKS_AT_ONCE = 64
 """Adding one block to the report's charts costs nearly as much as adding this many."""
-_SAVED_SETTINGS = {"input", "costs", "monitor", "limits", "labels", "models"}
-"""None of these holds a secret."""
-
-
-class _Saved(msgspec.Struct):
-    settings: str
-    classes: list[str] | None
-    baselines: bytes
-    engine: bytes
-    alerts: bytes
 
 
 class Monitor(Serving):
@@ -309,28 +296,12 @@ class Monitor(Serving):
     def __getstate__(self) -> bytes:
         with self._caught_up():
             config = self._setup.config.model_copy(update={"input": self._events.decoder.settings})
-            tree = config.model_dump(include=_SAVED_SETTINGS, exclude_unset=True)
-            for own in tree.get("models", {}).values():
-                own.update(reference=None, training_prior=None)
-            saved = _Saved(
-                json.dumps(tree, default=lambda span: f"{span.total_seconds():f}s"),
-                self._setup.classes,
-                dump_baselines(self.baselines),
-                self._engine.snapshot(),
-                msgspec.json.encode(list(self._alerts)),
-            )
-        return pack("monitor", saved, compress=True)
+            saved = SavedMonitor(config, self._setup.classes, self._engine, list(self._alerts))
+            return saved.encode()
 
     def __setstate__(self, data: bytes) -> None:
-        saved = unpack("monitor", data, _Saved)
-        try:
-            alerts = msgspec.json.decode(saved.alerts, type=list[Alert])
-        except msgspec.DecodeError as error:
-            raise InputError(f"the saved monitor is damaged: {error}") from None
-        config = load_config(None, json.loads(saved.settings))
-        catalog = load_catalog(config, fitted=load_baselines(saved.baselines))
-        engine = Engine.restore(catalog, saved.engine)
-        self._start(Setup(config, catalog, saved.classes), engine)
+        config, classes, engine, alerts = SavedMonitor.decode(data)
+        self._start(Setup(config, engine.catalog, classes), engine)
         followed = engine.learner.snapshot()
         policies = [each.policy for each in self.statuses() if each.model in followed]
         self._note(Update(policies, alerts, []))

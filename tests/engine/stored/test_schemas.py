@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 import pytest
 
-from priorwatch.api.monitor import _Saved
 from priorwatch.engine.learner import Learner
 from priorwatch.engine.model_learner import ModelState
 from priorwatch.engine.pipeline import _EngineState
@@ -19,6 +18,7 @@ from priorwatch.engine.stored.migrations import STEPS, version_of
 from priorwatch.engine.stored.schemas import DTYPES, RECORDS, RULES
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.follow.daemon import Checkpoint
+from priorwatch.runtime.saved_monitor import _Saved
 from tests.engine.test_promises import eventful
 from tests.support.streams import catalog, piece, run
 
