@@ -50,7 +50,8 @@ def share_note(baseline: Baseline) -> str:
     if "before" not in baseline.quality or np.abs(labelled / baseline.prior - 1).max() < 0.02:
         return ""
     low, high = percent(labelled.min()), percent(labelled.max())
-    own = f"each class has {low}" if low == high else f"they run from {low} to {high}"
+    ends = f"the rarest class has {low} and the commonest {high}"
+    own = f"each class has {low}" if low == high else ends
     return f"The shares that are watched are mean calibrated scores. By the labels, {own}."
 
 

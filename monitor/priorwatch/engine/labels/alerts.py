@@ -51,8 +51,9 @@ class LabelAlerts:
                 else "Either the model is worse, or the class shares moved more than scores show"
             )
             message = (
-                f"the model errs more on labelled rows than its scores promise: by a squared error "
-                f"of {excess:.3g}, where the reference's was {self._expected_loss:.3g}. {cause}"
+                f"the model errs more on labelled rows than its scores promise: its squared error "
+                f"is {excess:.3g} higher, and was {self._expected_loss:.3g} in all in the "
+                f"reference. {cause}"
             )
             incidents.fire(LOSS, now, message, {"excess_loss": excess})
 
