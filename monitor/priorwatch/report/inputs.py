@@ -27,7 +27,7 @@ def input_lines(baseline: Baseline) -> list[str]:
     if profile := baseline.inputs:
         for binning, calendar in zip(profile.binnings, profile.calendar, strict=True):
             kind = "categories" if binning.categories else "numbers"
-            groups["only for gaps, since they change with time" if calendar else kind] += [
+            groups["changing with time, so watched only for faults" if calendar else kind] += [
                 binning.name
             ]
     skipped = cast(dict[str, str], baseline.quality.get("skipped_inputs", {}))

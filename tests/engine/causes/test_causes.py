@@ -88,6 +88,16 @@ def test_the_month_stays_quiet(spelt, shuffled):
     assert not monitor.update(stream).alerts
 
 
+def test_a_rate_that_is_set_daily_may_move_but_not_change_its_unit():
+    days = np.arange(24_000) // 1500
+    log = pd.concat([REFERENCE, draw(12_000, seed=1)]).assign(euro=1.1 + days / 50)
+    monitor = Monitor(log[:12_000])
+
+    assert not monitor.update(log[12_000:]).alerts
+    (alert,) = monitor.update(draw(1500).assign(euro=142.0)).alerts
+    assert alert.message.startswith("input euro is far too large")
+
+
 def test_a_new_class_mix_blames_no_input_and_no_slice():
     monitor, (alert, *_) = after_calm(draw(8000, 0.35))
 

@@ -19,6 +19,8 @@ _QUANTILES = np.array([0.01, *np.arange(1, 12) / 12, 0.99])
 _COMMON, _MOST_COMMON = 0.04, 12
 _UNIT = 5.0
 """A number this many times beyond nearly all of the reference's is in another unit."""
+_GROWTH, _DAYS = 5.0, 400.0
+"""One that changes with time may go this many times further, and a count past a year's days."""
 
 _ID_NAME = re.compile(
     r"(^|_)(id|uuid|guid|key|token|hash|ssn|iban|email|phone|ip|address|user|username|customer"
@@ -66,6 +68,13 @@ def choose(
     if not asked:
         _refuse_echoes(np.nan_to_num(values, nan=-np.inf), scores, labels)
     return binning
+
+
+def leave_room(binning: Binning) -> Binning:
+    """The bins of an input that changes with time, and so may grow far past the reference's."""
+    counts = all(round(edge, 3).is_integer() for edge in binning.edges)
+    most = max(_GROWTH * binning.magnitudes[1], _DAYS * counts)
+    return binning if binning.categories else binning._replace(magnitudes=(0.0, most))
 
 
 def _numbers_things(values: Floats) -> bool:

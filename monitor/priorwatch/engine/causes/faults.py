@@ -14,7 +14,7 @@ from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.causes.tallies import CHECK
 from priorwatch.engine.kernel import kernel
 from priorwatch.engine.reference.input_profile import InputProfile
-from priorwatch.engine.rows.bins import FIRST, HASH_BITS, HUGE, MISSING, ODD, ZERO, Bytes
+from priorwatch.engine.rows.bins import FIRST, HASH_BITS, HUGE, MISSING, ODD, TINY, ZERO, Bytes
 
 SOUND, STUCK = -1, ZERO
 """An input's fault is one of these, or the bin that has filled."""
@@ -83,7 +83,7 @@ class Faults(NamedTuple):
         varies = ~profile.calendar & (profile.timed | (changes >= _VARIED)) & found.present
         numeric = np.array([not binning.categories for binning in profile.binnings])
         steps[~found.present, MISSING] = steps[~(varies | numeric), ODD] = -_STEP
-        steps[~varies, HUGE:] = -_STEP
+        steps[~(varies | profile.calendar), HUGE] = steps[~varies, TINY:] = -_STEP
         found.fault[~varies] = SOUND
         _accumulate(self, steps, found)
         return found

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorwatch.arrays import Bools, Floats, Ints
-from priorwatch.engine.causes.choosing import Unusable, choose
+from priorwatch.engine.causes.choosing import Unusable, choose, leave_room
 from priorwatch.engine.causes.comparison import compare
 from priorwatch.engine.causes.faults import RUN_MARGIN, Faults, fault_shares
 from priorwatch.engine.causes.tallies import (
@@ -79,7 +79,12 @@ def _learn(events: Events, rows: Ints, baseline: Baseline, asked: bool) -> Basel
         return baseline
     timed = events.ts is not None and bool((events.ts[rows] != NO_TIME).any())
     codes = bin_rows(tuple(binnings), events.inputs, rows)
-    profile = _profile(tuple(binnings), codes, scores, labels, timed)
+    unlike = np.diff(codes, axis=0).any(axis=1) | np.diff(scores, axis=0).any(axis=1)
+    calendar = _calendars(codes[np.append(True, unlike)])
+    for i in np.flatnonzero(calendar).tolist():
+        binnings[i] = leave_room(binnings[i])
+        codes[:, i] = binnings[i].read(events.inputs, rows)
+    profile = _profile(tuple(binnings), codes, scores, labels, calendar, timed)
     if baseline.envelope.design_effect[0, LEVEL] >= FLOODS:
         profile.run_limits[:] = np.inf
     return replace(baseline, inputs=profile)
@@ -106,7 +111,12 @@ def _usable(events: Events, rows: Ints, baseline: Baseline) -> tuple[Ints, Float
 
 
 def _profile(
-    binnings: tuple[Binning, ...], codes: Bytes, scores: Floats, labels: Ints | None, timed: bool
+    binnings: tuple[Binning, ...],
+    codes: Bytes,
+    scores: Floats,
+    labels: Ints | None,
+    calendar: Bools,
+    timed: bool,
 ) -> InputProfile:
     inputs, bins = len(binnings), max(binning.size for binning in binnings)
     groups = np.arange(scores.shape[1])
@@ -121,7 +131,7 @@ def _profile(
     counts = np.array([moments_of(rows, each, inputs, bins)[1] for each in members.T])
     group_rows, usual = members.sum(axis=0) + 1e-9, moments[0, 0] / len(rows)
     fresh = rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))]
-    slices, calendar = _large_slices(binnings, usual), _calendars(fresh[:, :inputs])
+    slices = _large_slices(binnings, usual)
     checks = tally(whole := rows[: len(rows) // CHECK * CHECK], inputs, bins, CHECK)
     profile = InputProfile(
         digest=hashlib.sha256(repr((binnings, slices.tolist())).encode()).hexdigest()[:16],
