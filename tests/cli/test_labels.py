@@ -117,6 +117,15 @@ def test_fit_refuses_a_reference_of_flagged_rows(log, capsys, cut, others):
     assert main(["fit", "flagged.csv", "--labels-for", "all"]) == 0
 
 
+def test_a_boosted_models_low_leaves_are_no_cut_off(log, capsys):
+    rng = np.random.default_rng(0)
+    scores = np.r_[[0.0333] * 100, [0.0341] * 400, rng.uniform(0.05, 0.99, 4500)]
+    pd.DataFrame({"score": scores, "label": rng.random(5000) < scores}).to_csv("leaves.csv")
+
+    assert main(["fit", "leaves.csv"]) == 0
+    assert "flagged" not in capsys.readouterr().err
+
+
 def test_a_replay_says_first_that_its_labels_contradict_the_scores(log, capsys):
     scores, labels = simulate(
         np.full(20_000, 0.03), reference_prior=0.03, rng=np.random.default_rng(1)

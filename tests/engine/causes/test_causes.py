@@ -59,6 +59,19 @@ def test_a_broken_input_is_named_once_and_rejects_nothing(fault, sliced):
     assert (end.id, end.status) == (alert.id, "resolved")
 
 
+def test_a_flood_is_no_fault_if_the_reference_had_one():
+    def flooded(log, rows):
+        log.loc[rows, ["age", "country", "device"]] = 41.0, "US", "tablet"
+        return log
+
+    reference, log = flooded(draw(12_000), slice(4000, 4600)), draw(20_000, seed=2)
+    reference.loc[4000:4600, "amount"] = 20.0
+    flooded(log, slice(2000, None))
+
+    assert "data_quality" not in {alert.kind for alert in Monitor(reference).update(log).alerts}
+    assert "data_quality" in {alert.kind for alert in Monitor(REFERENCE).update(log).alerts}
+
+
 def test_drift_in_an_input_is_reported_but_pages_nobody():
     log = draw(6000, seed=2)
     log["device"] = np.random.default_rng(0).choice(["phone", "laptop"], 6000, p=[0.2, 0.8])

@@ -26,8 +26,6 @@ from priorwatch.engine.rows.bins import HASH_BITS, ODD, ZERO, Binning, Bytes
 from priorwatch.engine.rows.events import NO_TIME, Events
 from priorwatch.engine.rows.keys import rows_by_model
 from priorwatch.engine.rows.probabilities import probabilities
-from priorwatch.engine.variation.gauge import FLOODS
-from priorwatch.engine.variation.scales import LEVEL
 
 MOST_INPUTS = 64
 _MOST_GROUPS, _MOST_SLICES = 16, 24
@@ -85,9 +83,16 @@ def _learn(events: Events, rows: Ints, baseline: Baseline, asked: bool) -> Basel
         binnings[i] = leave_room(binnings[i])
         codes[:, i] = binnings[i].read(events.inputs, rows)
     profile = _profile(tuple(binnings), codes, scores, labels, calendar, timed)
-    if baseline.envelope.design_effect[0, LEVEL] >= FLOODS:
+    if _has_floods(codes):
         profile.run_limits[:] = np.inf
     return replace(baseline, inputs=profile)
+
+
+def _has_floods(codes: Bytes) -> bool:
+    """Whether, for a whole check, the inputs together all but stopped changing."""
+    changes = np.count_nonzero(np.diff(codes, axis=0), axis=1)
+    checks = changes[: len(changes) // CHECK * CHECK].reshape(-1, CHECK).sum(axis=1)
+    return len(checks) > 0 and checks.mean() > CHECK / 4 and checks.min() < checks.mean() / 10
 
 
 def _usable(events: Events, rows: Ints, baseline: Baseline) -> tuple[Ints, Floats, Ints | None]:

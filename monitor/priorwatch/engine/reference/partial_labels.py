@@ -72,7 +72,7 @@ def _refuse_cut_off(raw: Floats, labels: Ints) -> list[str]:
         return []
     ranked, cut = logit(np.sort(raw[:, 1])), raw[:, 1].min()
     lowest, low, third = np.quantile(ranked, [0.002, 0.05, 0.3])
-    ties = np.count_nonzero(ranked == ranked[0]) / len(ranked)
+    ties = np.unique(ranked[: len(ranked) // 10], return_counts=True)[1].max() / len(ranked)
     if low - lowest >= 0.3 * (third - low) or ranked[0] <= lowest - 0.1 or ties >= 0.04:
         return []
     message = (

@@ -23,7 +23,7 @@ _WANDERS, _SAMPLING_ERRORS = 3.5, 4.0
 _CARRY = (0.0, 0.0, 0.7, 0.7)
 """The least that a scale is taken to keep of the wander of the one before. What comes and goes
 within some hundreds of rows is soon averaged out, but a slow swing may be off centre for good."""
-FLOODS = 64.0
+_FLOODS = 64.0
 """The design effect of a stream that comes in long runs, where a common score may fill them."""
 
 
@@ -103,7 +103,7 @@ class Gauge:
         misfit = np.maximum((seen.misfit - usual).max(axis=1), 0)
         ties = state.ties.follow(blocks)
         stuck = ties > np.maximum(self._most_ties, above(state.ties.accepted))[segment]
-        stuck &= (effect[:, LEVEL] < FLOODS) | (self._most_ties[segment] < 0.5)
+        stuck &= (effect[:, LEVEL] < _FLOODS) | (self._most_ties[segment] < 0.5)
         return Readings(
             moments.rows, limits, seen, level, misfit, ties, stuck, distance.sum(axis=(1, 2)) > 0
         )

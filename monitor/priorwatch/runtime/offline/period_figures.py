@@ -145,8 +145,9 @@ class _Groups:
             hits = self.total(right)[:, None]
             chosen = self.count(self.flags & counted).astype(np.float64)[:, None]
             present = present[:, costs.positives].sum(axis=1, keepdims=True)
+        # A mean over the classes that came. Under one expected row, a class counts only in part.
         return {
-            name: np.nansum(hits / whole, axis=1) / (whole > 0).sum(axis=1)
+            name: (hits / whole.clip(1)).sum(axis=1) / whole.clip(max=1).sum(axis=1)
             for name, whole in (("precision", chosen), ("recall", present))
         }
 
