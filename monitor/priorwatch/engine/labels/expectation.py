@@ -103,19 +103,24 @@ def _follow(
         for r in range(blocks.starts[b], blocks.starts[b + 1] if taught[b] else 0):
             scores, total = blocks.scores[r], 1e-300
             for k in range(len(truth)):
-                truth[k] = scores[k] ** guess.power[b] * guess.weights[b, k]
-                decided[k] = scores[k] ** policy.power[b] * policy.weights[b, k]
+                log = np.log(scores[k] + 1e-300)
+                truth[k] = np.exp(guess.power[b] * log) * guess.weights[b, k]
+                decided[k] = np.exp(policy.power[b] * log) * policy.weights[b, k]
                 total += truth[k]
+            positive = 0.0
+            for k in range(len(truth)):
+                truth[k] /= total
+                positive += truth[k] * positives[k]
             for rule, sums in enumerate(state.sums):
                 action = decide(stakes, scores if rule else decided, no_fields)
                 for m in range(len(sums)):
                     sums[m] *= kept
                 sums[_ROWS] += 1
                 sums[_FLAGGED] += flags[action]
+                sums[_POSITIVES] += positive
+                sums[_HITS] += positive * flags[action]
                 for k in range(len(truth)):
-                    sums[_POSITIVES] += truth[k] / total * positives[k]
-                    sums[_HITS] += truth[k] / total * positives[k] * flags[action]
-                    sums[_COST] += truth[k] / total * cost_of(stakes, action, k, no_fields)
+                    sums[_COST] += truth[k] * cost_of(stakes, action, k, no_fields)
         for rule in range(len(state.sums)):
             for m in range(state.sums.shape[1]):
                 out[b, rule, m] = state.sums[rule, m]

@@ -29,6 +29,7 @@ COUNT_HALF_LIFE = 5000.0
 """In rows, of the estimates' total and of the counts of labels that it is compared with."""
 NOW = -1
 """The last slot is the present, from which the others are copied."""
+_JOINED = -1
 
 
 class AdjustmentHistory(NamedTuple):
@@ -114,22 +115,39 @@ def remember(past: AdjustmentHistory) -> None:
     """Begin a slot with the present, if the newest one is full."""
     if past.row[NOW] - past.row[past.used[0] - 1] < BLOCK:
         return
-    slots, widest = len(past.row), 0.01
+    slots, widest, joined = len(past.row), 0.01, 0
     if past.used[0] == slots - 1:
-        while past.used[0] > slots - slots // 8:
-            _merge(past, widest)
+        while joined < slots // 8 - 1:
+            joined += _join(past.row, widest)
             widest *= 1.25
+        _close_up(past)
     _copy(past, slots - 1, past.used[0])
     past.used[0] += 1
 
 
 @kernel
-def _merge(past: AdjustmentHistory, widest: float) -> None:
-    """Join neighbours for as long as together they span at most this share of their age."""
-    kept, used = 0, past.used[0]
-    for slot in range(1, used):
-        end = past.row[slot + 1] if slot + 1 < used else past.row[NOW]
-        if end - past.row[kept] <= widest * (past.row[NOW] - end):
+def _join(row: Ints, widest: float) -> int:
+    """In a full history, mark each slot that, with the one before, spans at most this share of
+    their age. Returns how many."""
+    kept = slot = joined = 0
+    for following in range(1, len(row)):
+        end = row[following]
+        if end == _JOINED:
+            continue
+        if slot and end - row[kept] <= widest * (row[NOW] - end):
+            row[slot], joined = _JOINED, joined + 1
+        else:
+            kept = slot
+        slot = following
+    return joined
+
+
+@kernel
+def _close_up(past: AdjustmentHistory) -> None:
+    """Add each marked slot to the one before it."""
+    kept = 0
+    for slot in range(1, past.used[0]):
+        if past.row[slot] == _JOINED:
             for c in range(past.cells.shape[1]):
                 past.cells[kept, c] += past.cells[slot, c]
         else:

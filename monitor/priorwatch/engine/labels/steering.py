@@ -44,7 +44,7 @@ def steer(
     """Learn from the labels as they fall due, and adjust the aim after each block."""
     size, classes = aims.shape
     out = Steering.empty(size, classes, len(new.row))
-    shapes = (SLOPES, classes), classes + 1, classes, UNCORRECTED + 1, UNCORRECTED + 1
+    shapes = (SLOPES, classes), classes + 1, classes, *[UNCORRECTED + 1] * 3
     work = _Work._make([Gradient.zero(classes), *map(np.zeros, shapes), np.zeros(BLOCK, np.int64)])
     estimates, aims = np.ascontiguousarray(estimates), np.ascontiguousarray(aims)
     _walk(state, terms, blocks, estimates, aims, new, work, out)
@@ -57,6 +57,7 @@ class _Work(NamedTuple):
     adjustment: Floats
     posterior: Floats
     losses: Floats
+    chances: Floats
     costs: Floats
     """Of each adjustment, on the labels in hand."""
     slots: Ints
@@ -166,6 +167,8 @@ def _learn(
     past, regression, prior = state.past, state.regression, terms.reference[0]
     random = state.selection.kind[0] == RANDOM
     covered = _coverage(state.selection.counts, state.totals)
+    for m in range(len(work.costs)):
+        work.costs[m], work.chances[m] = 0.0, 1.0
     for fit in range(FITS):
         recalibration.drift(regression, fit, rows, work.gradient)
     for i in range(start, stop):
@@ -198,18 +201,18 @@ def _learn(
             state.taught[0] += 1
     for fit in range(FITS):
         recalibration.step(regression, fit, work.gradient)
+    for m in range(MIXED + 1):
+        work.losses[m] = (work.costs[m] - np.log(work.chances[m])) / 2
     trust.reweigh(state.mixture, work.losses, rows)
     costs, losses = work.costs, work.losses
     saved = costs[GUARDED] - costs[MIXED], costs[UNCORRECTED] - costs[TRUSTED]
     for account, amount in enumerate((saved[0], saved[1], losses[GUARDED] - losses[MIXED])):
         trust.enter(state.savings, account, amount, rows)
-    for m in range(len(work.costs)):
-        work.costs[m] = work.losses[m] = 0.0
 
 
 @inlined
 def _judge(terms: Terms, new: Arrivals, i: int, then: Floats, work: _Work) -> None:
-    """Add a label's cost and loss under each adjustment, less those of the one it corrects."""
+    """Add a label's cost and chance under each adjustment, without those of the one it corrects."""
     posterior, fields = work.posterior, new.fields[i]
     label, previous = new.labels[i], new.previous[i]
     for m in range(len(work.costs)):
@@ -221,7 +224,7 @@ def _judge(terms: Terms, new: Arrivals, i: int, then: Floats, work: _Work) -> No
             chance /= posterior[previous] + 1e-4
         work.costs[m] += cost
         if m <= MIXED:
-            work.losses[m] += (cost - np.log(chance)) / 2
+            work.chances[m] *= chance
 
 
 @kernel
