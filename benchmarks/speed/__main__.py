@@ -17,7 +17,7 @@ MODULES = {
     "commands": ("start", "replay", "shapes", "growth", "batch", "limits"),
     "library": ("em", "library", "wrappers"),
     "fleet": ("capacity",),
-    "services": ("follow", "client", "models", "kafka"),
+    "services": ("follow", "client", "throughput", "kafka"),
 }
 PARTS = {part: module for module, parts in MODULES.items() for part in parts}
 # Idle BLAS threads spin, which would count against the peers: priorwatch turns them off itself.

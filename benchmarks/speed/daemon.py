@@ -175,14 +175,18 @@ class Bench:
         return (reports - reports // 5) / (time.process_time() - start)
 
 
-def measure(bench, peers):
-    """Yields rows of work, our figure, what is beside it, its figure, and the target."""
+def backlog_costs(bench):
+    """Write a backlog, and return priorwatch's CPU per event on it and the bare loop's."""
     bench.topics.create("backlog", PARTITIONS)
     priors = np.repeat([PRIOR, 0.06], BACKLOG // 2)
     bench.topics.write("backlog", predictions(scores_for(priors)[0]))
-    work = "CPU per event, exactly once (µs)"
     ours = bench.cpu_per_event(bench.priorwatch("backlog"), BACKLOG)
-    theirs = bench.cpu_per_event(bench.peer("backlog", "bare"), BACKLOG)
+    return ours, bench.cpu_per_event(bench.peer("backlog", "bare"), BACKLOG)
+
+
+def measure(bench, peers):
+    """Yields rows of work, our figure, what is beside it, its figure, and the target."""
+    work, (ours, theirs) = "CPU per event, exactly once (µs)", backlog_costs(bench)
     yield work, ours, "bare confluent-kafka loop", theirs, "1.5 or less"
     if peers:
         theirs = bench.cpu_per_event(bench.peer("backlog", "quix", peers), 250_000)

@@ -54,13 +54,15 @@ def client(bench):
     yield Row("`PolicyClient.correct_many`, a row of 1,000", many, "µs")
 
 
-def models(bench):
-    """The Kafka daemon at a steady rate, with many models and with one."""
+def throughput(bench):
+    """The Kafka daemon at a steady rate with many models and with one, and then on a backlog."""
     with Broker() as broker:
         runs = daemon.Bench(broker.address, bench.folder)
         many, one = (runs.steady_cpu_per_event(count) for count in (200, 1))
+        ours, theirs = daemon.backlog_costs(runs)
     work = f"Kafka: CPU per event at {daemon.STEADY_RATE:,}/s, 200 models"
     yield Row(work, many, "µs", "one model", one, 2)
+    yield Row("Kafka: CPU per event in a backlog", ours, "µs", "bare loop", theirs, 1.5)
 
 
 def kafka(bench):

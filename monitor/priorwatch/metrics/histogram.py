@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from priorwatch.arrays import Ints
 from priorwatch.metrics.figures import Curve, Figures
 from priorwatch.metrics.probability import ProbabilityLoss
 from priorwatch.metrics.ranking import Ranking
@@ -27,7 +28,8 @@ class ScoreHistogram:
     """
 
     def __init__(self) -> None:
-        self._counts = np.zeros((2, _BINS), np.int64)
+        # Only the places in use are kept: a replay may hold thousands of small histograms.
+        self._places = self._counts = np.arange(0)
 
     def add(self, labels: ArrayLike, posterior: ArrayLike) -> Self:
         """Take ``(n,)`` labels, 0 or 1, and ``(n, 2)`` probabilities."""
@@ -39,14 +41,13 @@ class ScoreHistogram:
         bins >>= _DROPPED_BITS
         np.clip(bins, _FIRST, _LAST, out=bins)
         bins -= _FIRST
-        bins <<= 1
-        self._counts += np.bincount(bins + labels, minlength=2 * _BINS).reshape(-1, 2).T
-        return self
+        return self._enter(np.bincount(labels * _BINS + bins, minlength=2 * _BINS))
 
     def merge(self, other: "ScoreHistogram") -> Self:
         """Take in what another worker counted."""
-        self._counts += other._counts
-        return self
+        counts = np.zeros(2 * _BINS, np.int64)
+        counts[other._places] = other._counts
+        return self._enter(counts)
 
     def figures(self) -> Figures:
         """The figures of `Ranking` and of `ProbabilityLoss`."""
@@ -58,9 +59,15 @@ class ScoreHistogram:
         ranking, loss = self._exact()
         return ranking.curves() | loss.curves()
 
+    def _enter(self, counts: Ints) -> Self:
+        counts[self._places] += self._counts
+        self._places = np.flatnonzero(counts > 0)
+        self._counts = counts[self._places]
+        return self
+
     def _exact(self) -> tuple[Ranking, ProbabilityLoss]:
-        labels, bins = np.nonzero(self._counts)
+        labels, bins = np.divmod(self._places, _BINS)
         middles = ((bins + _FIRST) << _DROPPED_BITS) + (1 << _DROPPED_BITS - 1)
         odds = middles.astype(np.int32).view(np.float32).astype(np.float64)
-        rows = labels, odds / (1 + odds), self._counts[labels, bins]
+        rows = labels, odds / (1 + odds), self._counts
         return Ranking().add(*rows), ProbabilityLoss().add(*rows)

@@ -46,6 +46,7 @@ class Rounding:
         """Impute the rows that follow ``before`` others, all of which had at most ``decimals``
         decimals. Returns them, and the most decimals so far."""
         if decimals == NOT_ROUNDED:
+            self._grids.clear()
             return rows, decimals
         scores, start = rows.calibrated.copy(), 0
         while start < len(scores) and decimals < NOT_ROUNDED:
@@ -88,7 +89,7 @@ class Rounding:
             scores, (_, odds, below) = self._baseline.calibration(two_columns(raw)), self._ranked
             edges = _log_odds(scores[1::2])
             weights = below[np.concatenate([[0], odds.searchsorted(edges), [len(odds)]])]
-            self._grids[decimals] = _log_odds(scores[::2], _LEAST_SCORE), edges, weights
+            self._grids = {decimals: (_log_odds(scores[::2], _LEAST_SCORE), edges, weights)}
         return self._grids[decimals]
 
     @cached_property
