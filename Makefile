@@ -13,8 +13,9 @@ QUICK := tests/stats tests/connectors/files tests/connectors/follow tests/connec
 demo: .venv/.installed
 	$(BIN)/priorwatch demo
 
+# The broker's tests mostly wait, so three workers keep two cores busy.
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)

@@ -222,5 +222,6 @@ def test_the_live_page_follows_a_kafka_worker(logs, tmp_path, visit, broker, top
         tab = visit(app.logged(worker, "serving")[0]["url"] + "/")
         app.write(predictions(read(logs() / "stream.parquet")["score"].to_numpy()))
         expect(tab.page.locator("h1")).to_contain_text("Class 1 rose", timeout=PATIENCE)
-        assert set(tab.drawn()) == CHARTS and topic[:50] in tab.page.inner_text("header")
+        assert set(tab.drawn()) == CHARTS | {"amount"}
+        assert topic[:50] in tab.page.inner_text("header")
         tab.page.close()
