@@ -14,7 +14,7 @@ from benchmarks.speed.measuring import HEADER, Bench
 
 # Whole processes come first, while this one is still small.
 MODULES = {
-    "commands": ("start", "replay", "shapes", "growth", "batch", "limits"),
+    "commands": ("start", "replay", "shapes", "inputs", "growth", "batch", "limits"),
     "library": ("em", "library", "wrappers"),
     "fleet": ("capacity",),
     "services": ("follow", "client", "throughput", "kafka"),

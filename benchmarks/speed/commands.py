@@ -91,6 +91,26 @@ def shapes(bench):
         yield row(f"`replay`, {work}", ours, COPY, theirs, most)
 
 
+def inputs(bench):
+    """Wide logs, with their inputs watched and not."""
+
+    def wide(rows, count):
+        files = bench.simulated.__wrapped__(rows)
+        bench.run(sys.executable, PEERS.with_name("widen.py"), count, *files)
+        return files
+
+    files, work = wide(2 * MILLION, 20), "`replay`, 2 million rows with 20 inputs"
+    watched, unwatched, copy = bench.race(
+        _command("replay", files, *COSTS),
+        _command("replay", files, *COSTS, "--inputs", "none"),
+        _peer("copy", files[0]),
+    )
+    yield row(work, watched, COPY, copy, 2)
+    yield row(work, watched, "with `--inputs none`", unwatched)
+    many, few = bench.race(*(_command("replay", wide(MILLION // 2, n), *COSTS) for n in (60, 6)))
+    yield row("`replay`, 500,000 rows with 60 inputs", many, "6 inputs", few, 11)
+
+
 def growth(bench):
     """Ten times the rows, and the models."""
     sizes = (bench.simulated(rows * MILLION) for rows in (20, 2))
