@@ -45,6 +45,20 @@ def run_learner(worker: Worker) -> None:
                 worker.services.resign()
 
 
+def has_reached(consumer: Consumer, extent: tuple[int, int] | None, place: int) -> bool:
+    """Whether the summaries are read up to ``place``. Raises if they never can be."""
+    if extent is None:
+        return False
+    position, high = extent
+    # The client's watermark can be an old one after a broker fails, so the broker is asked.
+    if high <= position < place and consumer.bounds(0)[1] < place:
+        raise InputError(
+            f"topic {consumer.topic} ends before the place that the state had reached; "
+            "if it was deleted, start afresh with another kafka.prefix"
+        )
+    return position >= place
+
+
 class _Term:
     """From being elected to the next rebalance. Nothing in memory outlives it."""
 
@@ -100,13 +114,8 @@ class _Term:
         extent = self._consumer.extent(0)
         lag = None if extent is None else max(0, extent[1] - extent[0])
         # Until all that the last holder had seen is back, what is due cannot be told.
-        self._resumed |= extent is not None and extent[0] >= self._stored.next
+        self._resumed = self._resumed or has_reached(self._consumer, extent, self._stored.next)
         if not self._resumed:
-            if lag == 0:
-                raise InputError(
-                    f"topic {self._consumer.topic} ends before the place that the state had "
-                    "reached; if it was deleted, start afresh with another kafka.prefix"
-                )
             return
         # Scorers that work off a backlog wait for the learner, so it does not wait for them.
         backlog = self._sequencer.behind > 0
