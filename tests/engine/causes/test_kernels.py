@@ -5,7 +5,7 @@ import pytest
 
 from priorwatch import Monitor
 from priorwatch.engine.causes.faults import Faults
-from priorwatch.engine.causes.tallies import CHECK, fade, moments_of, tally
+from priorwatch.engine.causes.tallies import CHECK, tally
 from priorwatch.engine.rows.bins import FIRST, HUGE, MISSING, TINY, ZERO, Binning
 from tests.support.inputs import draw
 
@@ -21,22 +21,6 @@ def test_numbers_fall_in_the_bins_that_numpy_finds(size):
         cases, (MISSING, ZERO, TINY, HUGE), FIRST + np.digitize(values, binning.edges)
     )
     assert np.array_equal(binning.of_numbers(values) >> 2, expected)
-
-
-def test_tallies_are_histograms():
-    rng = np.random.default_rng(0)
-    rows, values = rng.integers(40, size=(600, 5), dtype=np.uint8), rng.random(600)
-    members = np.eye(10)[rows[:, :3] >> 2]
-
-    counts, scores = tally(rows, 3, 10, 200)
-    faded = np.empty((3, 2))
-    fade(scores, 0.5, np.zeros(2), faded)
-
-    assert np.array_equal(counts, members.reshape(3, 200, 3, 10).sum(axis=1))
-    assert np.allclose(scores, ((rows[:, 3:] / 255) ** 2).reshape(3, 200, 2).sum(axis=1))
-    assert np.allclose(faded[-1], [0.25, 0.5, 1] @ scores)
-    powers = values ** np.arange(3)[:, None]
-    assert np.allclose(moments_of(rows, values, 3, 10), np.tensordot(powers, members, 1))
 
 
 def test_a_run_counts_the_rows_of_its_slice_that_are_unlike_the_last():

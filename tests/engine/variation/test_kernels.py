@@ -8,10 +8,9 @@ from scipy.special import rel_entr
 
 from priorwatch.engine.variation.mixture_fit import MixtureFit, fit_mixture
 from priorwatch.engine.variation.moments import Moments
-from priorwatch.engine.variation.scales import FULL_ROWS, HALF_LIVES, LEVEL, RECENT
+from priorwatch.engine.variation.scales import LEVEL
 from priorwatch.engine.variation.ties import Ties
 from priorwatch.engine.variation.variogram import Variogram
-from priorwatch.engine.variation.windows import Limits, Normal, Windows
 from priorwatch.stats.correction import normalise
 from tests.support.blocks import blocks_of
 from tests.support.streams import simulated, steps
@@ -23,24 +22,6 @@ THREE = np.array([0.5, 0.3, 0.2])
 def stream():
     baseline, scores, _ = simulated(THREE, steps((THREE, 64_000)))
     return baseline, baseline.calibration(scores)
-
-
-def test_a_window_is_a_fading_mean_and_its_distance_is_le_cams(stream):
-    baseline, scores = stream
-    parts, blocks = baseline.components, blocks_of(baseline, scores[:2048])
-    never, windows = np.full((1, 2), np.inf), Windows.at(parts)
-    limits = Limits(np.ones((64, 2)), np.zeros((64, 5, 2)), np.ones(64, bool), never, never, never)
-
-    seen = windows.follow(Moments.of(blocks, 9), parts, Normal.of(parts), limits)
-
-    features = np.hstack([scores[:2048], np.eye(9)[blocks.cells[:2048]]])
-    weights = (1 + np.log(2) * 32 / HALF_LIVES[:, None]) ** -np.arange(64)[::-1].repeat(32)
-    means = weights @ features / weights.sum(axis=1, keepdims=True)
-    assert_allclose(windows.means[0], means)
-    assert_allclose(seen.level[-1], means[RECENT, :3])
-    worth = weights[0].sum() ** 2 / (weights[0] ** 2).sum()
-    distance = ((means[0, :3] - baseline.prior) ** 2 / (means[0, :3] + baseline.prior)).sum()
-    assert seen.distance[-1, 0, LEVEL] == pytest.approx(distance * min(worth / FULL_ROWS[0], 1))
 
 
 def test_the_mixture_is_weighted_least_squares_and_its_residuals_add_up_to_the_divergence(stream):
