@@ -36,7 +36,7 @@ def eventful(classes):
     segment = Coded((rng.random(8000) < 0.25 + 0.1 * (labels == 0)) * 1, ["a", "b"])
     baseline = fit_baselines(events(scores, labels, segment=segment))["default"]
 
-    scores, _ = draw((usual, 3000), (surge, 2000), (gone, 1500), (usual, 5500))
+    scores, labels = draw((usual, 3000), (surge, 2000), (gone, 1500), (usual, 5500))
     scores = baseline.calibration(two_columns(scores) if classes == 2 else scores)
     scores[7500:9000] = normalise(scores[7500:9000] ** 0.3)
     size = len(scores)
@@ -53,7 +53,9 @@ def eventful(classes):
         for cut in pairwise(cuts)
     ]
     blocks = [block for batch in batches for block in apart(batch)]
-    return SimpleNamespace(baseline=baseline, batches=batches, blocks=blocks)
+    return SimpleNamespace(
+        baseline=baseline, rows=rows, labels=labels, batches=batches, blocks=blocks
+    )
 
 
 def apart(blocks):

@@ -1,10 +1,13 @@
 """The lead of a drift over a new prior, beside a twin that tries the points of every curve."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
 
 from priorwatch.engine.shift.covariate_shift import Explanations
 from priorwatch.stats.correction import normalise, two_columns
+from tests.support.streams import simulated, steps
 from tests.support.twins import eventful
 
 
@@ -39,3 +42,29 @@ def test_the_lead_is_half_the_chi_square_that_the_best_drift_saves_over_the_best
 
     assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
     assert found.min() < -5 and found.max() > 5
+
+
+@pytest.mark.parametrize("prior", [0.03, 0.3])
+def test_the_lead_compares_the_nearest_points_of_the_curves(prior):
+    baseline = simulated(0.1, steps((0.1, 1)))[0]
+    curves, table = Explanations.of(baseline), baseline.profiles.cells[0]
+    estimate = two_columns([prior])
+    shares = table @ estimate[0]
+    known = table @ (estimate[0] ** 2 / (baseline.components.counts[0] + 1))
+    precision = 4 / (1e-4 + known / np.maximum(shares, curves.usual[0] ** 2))
+
+    def chi_square(roots):
+        scale = precision @ (roots * shares**0.5) / (precision @ roots**2)
+        return precision @ (shares**0.5 - scale * roots) ** 2
+
+    def nearest(curve):
+        def at(x):
+            return np.array([np.interp(x, np.arange(len(curve)), column) for column in curve.T])
+
+        start = np.argmin([chi_square(point) for point in curve])
+        return minimize_scalar(lambda x: chi_square(at(x)), bounds=(start - 1, start + 1)).fun
+
+    (lead,) = curves.lead(np.zeros(1, np.int64), shares[None], estimate, np.array([1e-4]))
+
+    assert lead == pytest.approx(-min(map(nearest, curves.ratios * curves.usual[0])) / 2, abs=0.5)
+    assert lead < 0
