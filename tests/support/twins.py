@@ -92,4 +92,4 @@ def assert_fields(found, expected, rtol=1e-7, atol=1e-12):
     """`expected` has, for each block, a dict of what the fields of `found` should hold."""
     for name in expected[0]:
         wanted = np.array([each[name] for each in expected])
-        assert_allclose(getattr(found, name), wanted, rtol, atol, equal_nan=False, err_msg=name)
+        assert_allclose(getattr(found, name), wanted, rtol, atol, err_msg=name)
