@@ -4,6 +4,10 @@
 
 ``DIR`` holds ``sales_fraud``, ``german_credit`` and ``sp500_returns``, each with a labelled
 ``reference.parquet`` and ``stream.parquet``. Every rule is chosen on the reference alone.
+
+Elkan's benefits for card payments give the threshold ``(20 + 0.02 x) / (40 + 1.02 x)`` for an
+amount ``x``. Every sales report is above 1,000, where that is nearly constant, so it earns no more
+than the best single threshold. A fixed cost of inspection has amounts on both sides of it.
 """
 
 import argparse

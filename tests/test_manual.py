@@ -92,6 +92,11 @@ def read(page):
     return list(blocks(page.read_text()))
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.+)", page.read_text().lower())
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
+
+
 def runnable():
     for page in PAGES:
         found = [block for block in read(page) if not block.mark.startswith("not run")]
@@ -140,8 +145,12 @@ def test_every_command_snippet_and_configuration_is_valid(page, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_between_files_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    broken = []
+    for name, heading in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        if not target.exists() or (heading and heading not in anchors(target)):
+            broken.append((name, heading))
+    assert broken == []
 
 
 def test_a_broken_command_or_example_would_be_noticed():

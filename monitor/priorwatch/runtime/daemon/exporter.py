@@ -116,7 +116,8 @@ class Exposition:
         yield _metric("uncorrected_total", "Events without a baseline.", _one(view.uncorrected))
         yield _metric("rejected_total", "Rows rejected.", _by("reason", view.rejects))
         yield _metric("gaps_total", "Times that rows may have been lost.", _by("source", view.gaps))
-        yield _metric("lag", "Unread Kafka messages or file bytes.", _by("source", view.lag))
+        about = "Unread Kafka messages or file bytes; for the learner, events not yet taken in."
+        yield _metric("lag", about, _by("source", view.lag))
         yield _metric("ready", "1 while input is being worked on.", _one(self.ready))
         yield _metric("reload_success", "0 if the last reload was refused.", _one(self.reload_ok))
         yield from PROCESS_COLLECTOR.collect()
