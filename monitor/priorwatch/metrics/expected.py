@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats
-
-Z = 1.96
+from priorwatch.stats.intervals import Z95
 
 
 class Interval(NamedTuple):
@@ -38,7 +37,7 @@ class Measured(NamedTuple):
     def of(cls, mean: Floats, variance: Floats, rows: Floats, stake: Floats | float) -> "Measured":
         """An outcome never seen may still befall 3 in ``rows``, each time changing ``stake``."""
         unseen = 3 * stake / (rows + 3)
-        return cls(mean, np.sqrt(Z**2 * np.maximum(variance, 0) / rows + unseen**2))
+        return cls(mean, np.sqrt(Z95**2 * np.maximum(variance, 0) / rows + unseen**2))
 
     @classmethod
     def rate(cls, share: Floats, rows: Floats) -> "Measured":

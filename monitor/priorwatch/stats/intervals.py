@@ -5,7 +5,8 @@ import numpy as np
 from priorwatch.arrays import Floats
 from priorwatch.stats.correction import row_totals
 
-_Z = 1.96
+Z95 = 1.96
+"""Standard errors on each side of a 95% interval."""
 _POSITIONS = np.linspace(0, 1, 65)
 GRID = np.where(_POSITIONS < 0.5, 2 * _POSITIONS**2, 1 - 2 * (1 - _POSITIONS) ** 2)
 """The priors at which r2 is tabulated: evenly spaced in the root of the smaller share."""
@@ -55,7 +56,7 @@ def reference_error(
     own = prior / (reference_counts + 1)
     others = (row_totals(prior * own)[..., None] - prior * own) / (1 - prior + 1e-12)
     amplified = (1 - r2) / r2
-    calibration = prior * (1 - prior) * (amplified * logit_error / _Z) ** 2
+    calibration = prior * (1 - prior) * (amplified * logit_error / Z95) ** 2
     error: Floats = amplified * np.maximum(own, others) + calibration
     return error
 
@@ -69,7 +70,7 @@ def prior_interval(prior: Floats, variance: Floats) -> tuple[Floats, Floats]:
     >>> [float(end.round(3)) for end in prior_interval(np.array(0.5), np.array(1 / 400))]
     [0.451, 0.549]
     """
-    pull = _Z**2 * variance
+    pull = Z95**2 * variance
     centre, half = prior + pull / 2, np.sqrt(pull * prior * (1 - prior) + pull**2 / 4)
     low, high = (centre - half) / (1 + pull), (centre + half) / (1 + pull)
     return np.where(prior > variance, np.maximum(low, 0), 0), np.where(

@@ -16,12 +16,13 @@ from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.shift.best_estimate import Shares
 from priorwatch.stats.correction import normalise
+from priorwatch.stats.intervals import Z95
 
 _STRETCH = 500.0
 _MEMORY = 30_000.0
 """In rows: over which errors are taken to last, and over which their size is learnt."""
-_Z, _LEAST_ERROR = 1.96, 0.1
-"""The second is in logits."""
+_LEAST_ERROR = 0.1
+"""In logits."""
 
 
 class Advice(NamedTuple):
@@ -124,7 +125,7 @@ class Refinement(NamedTuple):
             self, blocks, reference, before, after, np.zeros((3, classes)), difference, softness
         )
         estimate = normalise(np.maximum(alone.estimate + difference, alone.estimate / 100))
-        moved, error = estimate - alone.estimate, _Z * np.sqrt(advice.wander + _LEAST_ERROR**2)
+        moved, error = estimate - alone.estimate, Z95 * np.sqrt(advice.wander + _LEAST_ERROR**2)
         # The scores' own interval is a cap only once it is widened by how far labels moved it.
         below = np.fmin(alone.below + np.abs(moved), softness * error)
         above = np.fmin(alone.above + np.abs(moved), softness * error)

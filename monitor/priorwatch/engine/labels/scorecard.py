@@ -14,6 +14,7 @@ from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.kernel import kernel
 from priorwatch.engine.rows.summary import Labelled
+from priorwatch.stats.intervals import Z95
 
 FIGURES = ("precision", "recall", "cost", "accuracy", "expected_misses")
 """Each class's rate follows these. The last only tells how heavy the rows are that hide misses."""
@@ -22,7 +23,6 @@ SO_FAR, RECENT = range(2)
 ARRIVED, DESIGNED = range(2)
 """Every label, as if all had the same chance; and those whose chance is known."""
 _A, _B, _AA, _AB, _BB = range(5)
-_Z = 1.96
 
 
 class Measurement(NamedTuple):
@@ -102,7 +102,7 @@ def interval(
     >>> [round(end, 2) for end in interval(0.0, 0.0, 0.0, 1.0, most=np.inf)]
     [0.0, 0.0, 3.84]
     """
-    down, up = (_Z**2 * s / 2 + _Z * np.sqrt(variance + (_Z * s / 2) ** 2) for s in (fall, rise))
+    down, up = (Z95**2 * s / 2 + Z95 * np.sqrt(variance + (Z95 * s / 2) ** 2) for s in (fall, rise))
     ends = np.clip([value, value - down, value + up], 0 if most == 1 else -np.inf, most)
     return Measurement(*ends.tolist())
 

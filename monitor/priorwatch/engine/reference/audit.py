@@ -13,6 +13,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.reference.baseline import Baseline
+from priorwatch.stats.intervals import Z95
 
 NO_KEY = 0
 """The key of an event without an id."""
@@ -109,6 +110,4 @@ def audit_yield(baseline: Baseline, rate: float, events: int) -> AuditYield:
     members, flagged = weights * scores / (weights @ scores), scores >= baseline.prior[rare]
     share = weights @ (odds * scores * (1 - scores))
     recall = members @ (odds * (flagged - members @ flagged) ** 2) / (weights @ scores)
-    return AuditYield(
-        rate, rate * events, *(1.96 * np.sqrt([share, recall]) / events**0.5).tolist()
-    )
+    return AuditYield(rate, rate * events, *(Z95 * np.sqrt([share, recall]) / events**0.5).tolist())

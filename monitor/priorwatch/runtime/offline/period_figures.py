@@ -11,8 +11,8 @@ from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.costs import CostMatrix
 from priorwatch.engine.catalog import Model
 from priorwatch.stats.correction import reweight, row_totals
+from priorwatch.stats.intervals import Z95
 
-_Z = 1.96
 _LEAST_BIN, _BINS = (127 - 24) * 8, 48 * 8
 """The top 12 bits of a float32 cut odds from ``2**-24`` to ``2**24`` into eight bins an octave."""
 _GROUPS_AT_ONCE = 1024
@@ -53,7 +53,7 @@ def figures(model: Model, rows: PeriodRows, starts: Ints, known: Known) -> Figur
     estimate = groups.total(guess) / sizes[:, None]
     # Even with the right probabilities, the classes that came are a matter of chance.
     chance = (estimate - groups.total(guess**2) / sizes[:, None]).clip(0)
-    chance *= _Z**2 / sizes[:, None]
+    chance *= Z95**2 / sizes[:, None]
     shares = {
         "estimate": estimate,
         "low": np.maximum(estimate - np.sqrt(known.below**2 + chance), 0),
