@@ -12,7 +12,7 @@ import numpy as np
 
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.causes.tallies import CHECK
-from priorwatch.engine.kernel import kernel
+from priorwatch.engine.kernel import inlined, kernel
 from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.bins import FIRST, HASH_BITS, HUGE, MISSING, ODD, TINY, ZERO, Bytes
 
@@ -121,6 +121,38 @@ def _accumulate(state: Faults, steps: Floats, out: Verdicts) -> None:
                     out.fault[c, i], out.bin[c, i], out.slice[c, i] = kind, kind, SOUND
 
 
+@inlined
+def _count_changes(state: Faults, row: Bytes) -> bool:
+    """Count the inputs that differ from the last row's. Returns whether its scores do."""
+    inputs, rescored = state.value.shape[1], False
+    for f in range(inputs, len(row)):
+        rescored |= row[f] != state.previous[f]
+    for i in range(inputs):
+        state.changes[i] += row[i] != state.previous[i]
+    for f in range(len(row)):
+        state.previous[f] = row[f]
+    return rescored
+
+
+@kernel
+def _check(state: Faults, s: int, surprise: Floats, limits: Floats, c: int, out: Verdicts) -> None:
+    """Find a slice's runs that are far longer than any before."""
+    run, age, standing, longest = state.run[s], state.age[s], state.standing[s], state.longest[s]
+    state.idle[s] += 1
+    for i in range(len(run)):
+        if s and state.idle[s] > _GONE:
+            run[i] = 0
+        if age[i] == 0:
+            longest[i] = max(longest[i], standing[i])
+        age[i] += 1
+        b = min(np.int64(state.value[s, i]) >> HASH_BITS, surprise.shape[1] - 1)
+        standing[i] = run[i] * surprise[i, b]
+        far = standing[i] > max(limits[i], RUN_MARGIN * longest[i])
+        if far and run[i] >= _LEAST_RUN and age[i] >= _LEAST_CHECKS:
+            out.fault[c, i] = min(b, STUCK)
+            out.bin[c, i], out.slice[c, i], standing[i] = b, s, 0.0
+
+
 @kernel
 def _runs(
     state: Faults,
@@ -132,43 +164,25 @@ def _runs(
     out: Verdicts,
     changes: Ints,
 ) -> None:
-    _, _, previous, value, run, age, idle, standing, longest, changed, _ = state
-    inputs = value.shape[1]
+    """Add each row to the runs of its slices, or begin new ones with it."""
+    value, run, age, inputs = state.value, state.run, state.age, state.value.shape[1]
     for r in range(len(rows)):
-        rescored = False
-        for f in range(inputs, rows.shape[1]):
-            rescored |= rows[r, f] != previous[f]
-        for i in range(inputs):
-            changed[i] += rows[r, i] != previous[i]
-        for f in range(rows.shape[1]):
-            previous[f] = rows[r, f]
+        row = rows[r]
+        rescored = _count_changes(state, row)
         for s in range(len(slices)):
-            if s == 0 or rows[r, slices[s, 0]] >> HASH_BITS == slices[s, 1]:
+            if s == 0 or row[slices[s, 0]] >> HASH_BITS == slices[s, 1]:
                 differences = int(rescored)
                 for i in range(inputs):
-                    differences += rows[r, i] != value[s, i]
-                idle[s], step = 0, int(differences >= unlike)
+                    differences += row[i] != value[s, i]
+                state.idle[s], step = 0, int(differences >= unlike)
                 for i in range(inputs):
-                    same = rows[r, i] == value[s, i]
+                    same = row[i] == value[s, i]
                     run[s, i], age[s, i] = run[s, i] * same + step, age[s, i] * same
                 for i in range(inputs):
-                    value[s, i] = rows[r, i]
-        if (r + 1) % CHECK:
-            continue
-        c = r // CHECK
-        for s in range(len(slices) - 1, -1, -1):
-            idle[s] += 1
+                    value[s, i] = row[i]
+        if (r + 1) % CHECK == 0:
+            # The first slice that is stuck has the last word.
+            for s in range(len(slices) - 1, -1, -1):
+                _check(state, s, surprise[s], limits[s], r // CHECK, out)
             for i in range(inputs):
-                if s and idle[s] > _GONE:
-                    run[s, i] = 0
-                if age[s, i] == 0:
-                    longest[s, i] = max(longest[s, i], standing[s, i])
-                age[s, i] += 1
-                b = min(np.int64(value[s, i]) >> HASH_BITS, surprise.shape[2] - 1)
-                standing[s, i] = run[s, i] * surprise[s, i, b]
-                far = standing[s, i] > max(limits[s, i], RUN_MARGIN * longest[s, i])
-                if far and run[s, i] >= _LEAST_RUN and age[s, i] >= _LEAST_CHECKS:
-                    out.fault[c, i] = min(b, STUCK)
-                    out.bin[c, i], out.slice[c, i], standing[s, i] = b, s, 0.0
-        for i in range(inputs):
-            changes[c, i] = changed[i]
+                changes[r // CHECK, i] = state.changes[i]

@@ -11,14 +11,15 @@ import numpy as np
 
 from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.catalog import Model
-from priorwatch.engine.kernel import kernel
-from priorwatch.engine.labels.trust import Stakes, cost_of, decide
+from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.labels.trust import Stakes, decide
 from priorwatch.engine.policy.rules import RuleTable
 from priorwatch.engine.records import Timeline
 from priorwatch.engine.rows.blocks import Blocks
 
 PREFIXES = ("expected", "unadjusted")
 """Under the policy in force, and under no correction."""
+_UNADJUSTED = PREFIXES.index("unadjusted")
 _ROWS, _FLAGGED, _POSITIVES, _HITS, _COST = range(5)
 _LEAST_MEMORY, _LEAST_RARE = 2000.0, 200.0
 """In rows; or as many as hold this many outside the main class."""
@@ -84,6 +85,36 @@ class Expectation(NamedTuple):
                         columns[each][taught] = np.clip(columns[each][taught] + move, *ends)
 
 
+@inlined
+def _reweight(
+    scores: Floats, guess: _Rules, policy: _Rules, b: int, truth: Floats, decided: Floats
+) -> None:
+    """A row's probabilities by the guess; and by the policy, which need not add up to 1."""
+    total = 1e-300
+    for k in range(len(scores)):
+        log = np.log(scores[k] + 1e-300)
+        truth[k] = np.exp(guess.power[b] * log) * guess.weights[b, k]
+        decided[k] = np.exp(policy.power[b] * log) * policy.weights[b, k]
+        total += truth[k]
+    for k in range(len(scores)):
+        truth[k] /= total
+
+
+@inlined
+def _count(
+    sums: Floats, truth: Floats, action: int, stakes: Stakes, flag: float, positives: Floats
+) -> None:
+    """Add a row that gets this action, as each class by its probability."""
+    positive = 0.0
+    for k in range(len(truth)):
+        positive += truth[k] * positives[k]
+        sums[_COST] += truth[k] * stakes.constant[action, k]
+    sums[_ROWS] += 1
+    sums[_FLAGGED] += flag
+    sums[_POSITIVES] += positive
+    sums[_HITS] += positive * flag
+
+
 @kernel
 def _follow(
     state: Expectation,
@@ -101,26 +132,13 @@ def _follow(
     truth, decided, no_fields = work[0], work[1], work[0, :0]
     for b in range(len(taught)):
         for r in range(blocks.starts[b], blocks.starts[b + 1] if taught[b] else 0):
-            scores, total = blocks.scores[r], 1e-300
-            for k in range(len(truth)):
-                log = np.log(scores[k] + 1e-300)
-                truth[k] = np.exp(guess.power[b] * log) * guess.weights[b, k]
-                decided[k] = np.exp(policy.power[b] * log) * policy.weights[b, k]
-                total += truth[k]
-            positive = 0.0
-            for k in range(len(truth)):
-                truth[k] /= total
-                positive += truth[k] * positives[k]
+            scores = blocks.scores[r]
+            _reweight(scores, guess, policy, b, truth, decided)
             for rule, sums in enumerate(state.sums):
-                action = decide(stakes, scores if rule else decided, no_fields)
+                action = decide(stakes, scores if rule == _UNADJUSTED else decided, no_fields)
                 for m in range(len(sums)):
                     sums[m] *= kept
-                sums[_ROWS] += 1
-                sums[_FLAGGED] += flags[action]
-                sums[_POSITIVES] += positive
-                sums[_HITS] += positive * flags[action]
-                for k in range(len(truth)):
-                    sums[_COST] += truth[k] * cost_of(stakes, action, k, no_fields)
+                _count(sums, truth, action, stakes, flags[action], positives)
         for rule in range(len(state.sums)):
             for m in range(state.sums.shape[1]):
                 out[b, rule, m] = state.sums[rule, m]

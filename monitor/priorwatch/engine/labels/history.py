@@ -19,7 +19,8 @@ from priorwatch.engine.rows.events import NO_TIME
 LEVEL_HALF_LIVES = np.array([30.0, 200.0, 1500.0])
 """In rows. A score level is ``log(fading mean of the calibrated score / prior)``."""
 FEATURES = 1 + len(LEVEL_HALF_LIVES)
-"""The guarded shift, then the score levels."""
+SHIFT, FASTEST, SLOWEST = 0, 1, FEATURES - 1
+"""Places among the features: the guarded shift, then the score levels."""
 FITS = 3
 GUARDED, MIXED, TRUSTED, UNCORRECTED, ESTIMATED = 0, *range(FITS + 1, FITS + 5)
 """Places among the adjustments. The fits lie between the first two."""
@@ -94,7 +95,8 @@ def count_rows(
             step = 1 - 0.5 ** (rows / LEVEL_HALF_LIVES[h])
             past.mean_scores[h, k] += step * (mean - past.mean_scores[h, k])
             # The tenth keeps the level of a class that has vanished within bounds.
-            past.features[NOW, 1 + h, k] = np.log((past.mean_scores[h, k] / prior[k] + 0.1) / 1.1)
+            ratio = (past.mean_scores[h, k] / prior[k] + 0.1) / 1.1
+            past.features[NOW, FASTEST + h, k] = np.log(ratio)
 
 
 @inlined

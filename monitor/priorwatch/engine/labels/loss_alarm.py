@@ -20,6 +20,8 @@ _KEPT, _MOST = 256, 1024
 _LEAST_GROUPS = 8
 _FADE = np.log(2) / 250
 """For each label."""
+_BY_GUARDED, _BY_ESTIMATE, _BY_SHARES = range(3)
+"""Places among the errors."""
 
 
 class PriorFit(NamedTuple):
@@ -50,12 +52,12 @@ def excess_loss(
 
     The labels' own shares are a candidate only if they are a ``random`` sample.
     """
-    shares, errors = fit
-    best, excess = 1 if errors[1] < errors[0] else 0, 0.0
-    best = 2 if random and errors[2] < errors[best] else best
+    shares, errors, excess = fit.shares, fit.errors, 0.0
+    best = _BY_ESTIMATE if errors[_BY_ESTIMATE] < errors[_BY_GUARDED] else _BY_GUARDED
+    best = _BY_SHARES if random and errors[_BY_SHARES] < errors[best] else best
     for m in range(len(errors)):
-        if m < 2:
-            predict(logs, then[ESTIMATED if m else GUARDED], prior, posterior)
+        if m != _BY_SHARES:
+            predict(logs, then[ESTIMATED if m == _BY_ESTIMATE else GUARDED], prior, posterior)
         else:
             predict(logs, then[UNCORRECTED], shares, posterior)
         errors[m] *= 1 - _FADE

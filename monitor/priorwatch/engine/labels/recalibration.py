@@ -17,7 +17,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats
 from priorwatch.engine.kernel import inlined, kernel
-from priorwatch.engine.labels.history import FEATURES, FITS
+from priorwatch.engine.labels.history import FEATURES, FITS, SHIFT
 
 SLOPES = FEATURES + 1
 POWER = FEATURES
@@ -89,7 +89,7 @@ def predict(logs: Floats, adjustment: Floats, prior: Floats, posterior: Floats) 
 def adjust(state: Regression, fit: int, features: Floats, adjustment: Floats) -> None:
     """The adjustment that a fit makes at these features."""
     for k in range(features.shape[1]):
-        adjustment[k] = state.bias[fit, k] + features[0, k]
+        adjustment[k] = state.bias[fit, k] + features[SHIFT, k]
         for m in range(FEATURES):
             adjustment[k] += state.slopes[fit, m] * features[m, k]
     adjustment[-1] = state.slopes[fit, POWER]

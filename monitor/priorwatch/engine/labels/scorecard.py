@@ -12,7 +12,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Model
-from priorwatch.engine.kernel import kernel
+from priorwatch.engine.kernel import inlined, kernel
 from priorwatch.engine.rows.summary import Labelled
 from priorwatch.stats.intervals import Z95
 
@@ -165,32 +165,44 @@ def measure_rates(
     return rates
 
 
+@inlined
+def _bring_forward(card: Scorecard, row: int, half_life: float) -> None:
+    """Let the recent sums stand as of a later row."""
+    kept = 0.5 ** ((row - card.newest[0]) / half_life)
+    card.newest[0] = row
+    for sample in range(2):
+        for line in range(card.sums.shape[2]):
+            for m in range(5):
+                card.sums[RECENT, sample, line, m] *= kept if m < _AA else kept**2
+                card.squares[RECENT, sample, line, m] *= kept**2
+
+
+@inlined
+def _enter(card: Scorecard, span: int, sample: int, graded: Graded, i: int, fade: float) -> None:
+    """Add one label to each figure, and to each class's rate."""
+    sums, squares = card.sums[span, sample], card.squares[span, sample]
+    figures, weight = graded.outcomes.shape[1], graded.weights[i, sample]
+    once = graded.sign[i] * weight * fade
+    for line in range(len(sums) if weight else 0):
+        if line < figures:
+            a, b = graded.outcomes[i, line, 0], graded.outcomes[i, line, 1]
+        else:
+            k = line - figures
+            a, b = (k == graded.labels[i]) - graded.scores[i, k], 1.0
+        sums[line, _A] += once * a
+        sums[line, _B] += once * b
+        for m, product in ((_AA, a * a), (_AB, a * b), (_BB, b * b)):
+            sums[line, m] += once * weight * fade * product
+            squares[line, m] += once * fade * product
+
+
 @kernel
 def _add(card: Scorecard, graded: Graded, half_life: float) -> None:
-    figures, lines = graded.outcomes.shape[1], card.sums.shape[2]
     for i, row in enumerate(graded.row):
         # The sums are brought forward only now and then, since that touches every one of them.
         if row - card.newest[0] > half_life:
-            kept = 0.5 ** ((row - card.newest[0]) / half_life)
-            card.newest[0] = row
-            for sample in range(2):
-                for line in range(lines):
-                    for m in range(5):
-                        card.sums[RECENT, sample, line, m] *= kept if m < _AA else kept**2
-                        card.squares[RECENT, sample, line, m] *= kept**2
+            _bring_forward(card, row, half_life)
         for span in range(2):
             fade = 2.0 ** ((row - card.newest[0]) / half_life) if span == RECENT else 1.0
             for sample in range(2):
-                weight = graded.weights[i, sample]
-                once = graded.sign[i] * weight * fade
-                for line in range(lines if weight else 0):
-                    if line < figures:
-                        a, b = graded.outcomes[i, line, 0], graded.outcomes[i, line, 1]
-                    else:
-                        k = line - figures
-                        a, b = (k == graded.labels[i]) - graded.scores[i, k], 1.0
-                    card.sums[span, sample, line, _A] += once * a
-                    card.sums[span, sample, line, _B] += once * b
-                    for m, product in ((_AA, a * a), (_AB, a * b), (_BB, b * b)):
-                        card.sums[span, sample, line, m] += once * weight * fade * product
-                        card.squares[span, sample, line, m] += once * fade * product
+                _enter(card, span, sample, graded, i, fade)

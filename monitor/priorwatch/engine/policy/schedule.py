@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Bools, Floats, Ints
-from priorwatch.engine.kernel import kernel
+from priorwatch.engine.kernel import inlined, kernel
 from priorwatch.engine.rows.blocks import Blocks
 
 _REGRET = 0.1
@@ -47,6 +47,29 @@ class Schedule(NamedTuple):
         return np.flatnonzero(due)
 
 
+@inlined
+def _is_stale(
+    state: Schedule, s: int, rows: int, prior: Floats, power: float, home: Floats
+) -> bool:
+    """Whether keeping the last policy has cost enough, or the aim is no correction once more."""
+    divergence, at_home = 0.1 * (power - state.power[s]) ** 2, power == 1
+    for k in range(len(prior)):
+        divergence += (prior[k] - state.prior[s, k]) ** 2 / (prior[k] + state.prior[s, k])
+        at_home &= prior[k] == home[k]
+    state.regret[s] += rows * divergence
+    costly = state.regret[s] > _REGRET * np.sqrt(len(prior) - 1.0)
+    return bool(costly or (at_home and divergence > 0))
+
+
+@inlined
+def _is_reviewed(state: Schedule, s: int, rows: int, row: int, review: bool) -> bool:
+    """Whether the limits get a look. They get it sooner while the model has had few rows."""
+    state.unreviewed[s] += rows
+    looked = review and state.unreviewed[s] >= min(REVIEW_ROWS, row // 2)
+    state.unreviewed[s] *= not looked
+    return bool(looked)
+
+
 @kernel
 def _policies(
     state: Schedule,
@@ -58,22 +81,14 @@ def _policies(
     review: bool,
     due: Bools,
 ) -> None:
-    classes = reference.shape[1]
     for b in range(len(due)):
         s, rows = blocks.segment[b], blocks.starts[b + 1] - blocks.starts[b]
-        divergence, home = 0.1 * (power[b] - state.power[s]) ** 2, power[b] == 1
-        for k in range(classes):
-            divergence += (prior[b, k] - state.prior[s, k]) ** 2 / (prior[b, k] + state.prior[s, k])
-            home &= prior[b, k] == reference[s, k]
-        state.regret[s] += rows * divergence
-        stale = state.regret[s] > _REGRET * np.sqrt(classes - 1.0) or (home and divergence > 0)
+        stale = _is_stale(state, s, rows, prior[b], power[b], reference[s])
         if stale and not held[b]:
             state.regret[s], state.power[s] = 0.0, power[b]
-            for k in range(classes):
+            for k in range(reference.shape[1]):
                 state.prior[s, k] = prior[b, k]
-        state.unreviewed[s] += rows
-        looked = review and state.unreviewed[s] >= min(REVIEW_ROWS, blocks.row[b] // 2)
-        state.unreviewed[s] *= not looked
+        looked = _is_reviewed(state, s, rows, blocks.row[b], review)
         due[b] = (stale or looked) and not held[b]
 
 
