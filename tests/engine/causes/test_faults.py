@@ -4,11 +4,14 @@ from itertools import accumulate, product
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from priorwatch.engine.causes.faults import SOUND, STUCK, Faults, fault_shares
 from priorwatch.engine.causes.tallies import CHECK, tally
 from priorwatch.engine.rows.bins import FIRST, HUGE, MISSING, ODD, ZERO, Binning
+
+pytestmark = pytest.mark.twin
 
 CHECKS, INPUTS, BINS = 80, 4, 9
 

@@ -8,6 +8,8 @@ from scipy.signal import lfilter
 from priorwatch.engine.causes.tallies import add_moments, fade, moments_of, tally
 from priorwatch.engine.rows.bins import UNREAD
 
+pytestmark = pytest.mark.twin
+
 BINS = 10
 
 

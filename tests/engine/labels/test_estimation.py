@@ -11,6 +11,8 @@ from priorwatch.stats.correction import normalise
 from tests.support.label_twins import posteriors
 from tests.support.twins import eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 
 @pytest.mark.parametrize("classes", [3, 2])
 def test_the_estimate_moves_by_the_fading_mean_of_what_labels_change_in_each_row(classes):

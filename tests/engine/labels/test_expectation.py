@@ -16,6 +16,8 @@ from priorwatch.engine.records import Guess, Timeline
 from priorwatch.stats.correction import normalise
 from tests.support.twins import eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 COSTS = {
     "three actions": CostMatrix(
         "012", ["pass", "review", "block"], [[0, 4, 9], [1, 1, 1], [5, 0, 0]]

@@ -23,6 +23,8 @@ from tests.support import label_twins as twins
 from tests.support.label_twins import posteriors, ramp
 from tests.support.twins import assert_fields, eventful
 
+pytestmark = pytest.mark.twin
+
 PATIENCE = 400
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from priorwatch.engine.labels.scorecard import RECENT, SO_FAR, Graded, Scorecard
 
+pytestmark = pytest.mark.twin
+
 
 @pytest.mark.parametrize("classes", [4, 2])
 def test_each_figure_is_a_weighted_ratio_with_the_variance_of_poisson_sampling(classes):

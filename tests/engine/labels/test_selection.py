@@ -10,6 +10,8 @@ from priorwatch.engine.labels.selection import LabelTally, Yardstick
 from tests.support import label_twins as twins
 from tests.support.twins import eventful
 
+pytestmark = pytest.mark.twin
+
 
 def random_tally(rng, baseline):
     """Each row's chance of a label depends, more or less, on its class and on its cell."""

@@ -8,6 +8,8 @@ from priorwatch.engine.policy.schedule import Schedule
 from priorwatch.stats.correction import normalise
 from tests.support.twins import eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 
 def as_mask(blocks, due):
     return np.isin(np.arange(len(blocks.segment)), due)

@@ -16,6 +16,8 @@ from priorwatch.stats.correction import normalise
 from tests.support.streams import HOUR, SECOND, START
 from tests.support.twins import apart
 
+pytestmark = pytest.mark.twin
+
 DAY, SIZE = 24 * HOUR, 3000
 
 

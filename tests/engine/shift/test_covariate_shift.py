@@ -10,6 +10,8 @@ from priorwatch.stats.correction import normalise, two_columns
 from tests.support.streams import simulated, steps
 from tests.support.twins import eventful
 
+pytestmark = pytest.mark.twin
+
 
 def least_chi_square(curve, roots, precision):
     """At the best of every second point, or on the parabola through it and its neighbours."""

@@ -10,6 +10,8 @@ from priorwatch.engine.shift.online_em import Tracker
 from priorwatch.settings.monitor import MonitorSettings
 from tests.support.twins import assert_fields, design_effects, eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 CAP = 20
 
 

@@ -8,6 +8,8 @@ from numpy.testing import assert_array_equal
 
 from priorwatch.engine.shift.lifecycle import TRANSITIONS, Lifecycle, Phase, Signal
 
+pytestmark = pytest.mark.twin
+
 N, S, D, B = Phase
 AT_ONCE = {N: (N, N, S, D, D, B), S: (S, S, S, S, D, B), D: (D, D, D, D, D, B), B: (B,) * 6}
 IN_THE_END = {phase: (N, phase, S, D, D, B) for phase in Phase}

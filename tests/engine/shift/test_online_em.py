@@ -10,6 +10,8 @@ from priorwatch.stats.correction import normalise
 from priorwatch.stats.intervals import r2_at
 from tests.support.twins import assert_fields, design_effects, eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 
 class Bank:
     """One segment's. Priors are `(filters, K)`, and the first filter stays at the reference."""
@@ -92,7 +94,7 @@ class Bank:
         self.priors[1:] = priors[1:]
 
 
-@pytest.mark.parametrize("classes", [2, 3, 12])
+@pytest.mark.parametrize("classes", [3, 2, 12])
 def test_each_segment_has_a_bank_of_stepwise_ems_that_jumps_and_knows_when_it_is_behind(classes):
     stream = eventful(classes)
     reference, table = stream.baseline.profiles.prior, stream.baseline.r2

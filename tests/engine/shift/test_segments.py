@@ -8,6 +8,8 @@ from priorwatch.engine.shift.segments import Traffic
 from priorwatch.stats.correction import normalise
 from tests.support.twins import eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 
 @pytest.mark.parametrize("classes", [3, 2])
 def test_a_segment_moves_as_its_model_has_moved_from_what_the_traffic_alone_would_give(classes):

@@ -9,6 +9,8 @@ from scipy.special import kl_div
 from priorwatch.engine.variation.mixture_fit import MixtureFit, fit_mixture, unexplained
 from tests.support.twins import eventful
 
+pytestmark = pytest.mark.twin
+
 
 def groups_of(parts, s, level):
     """`(cells, groups)`: the shares of each group of classes, and their variance."""

@@ -6,6 +6,8 @@ import pytest
 from priorwatch.engine.variation.moments import Moments
 from tests.support.twins import assert_fields, eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 
 @pytest.mark.parametrize("classes", [2, 12])
 def test_moments_are_the_sums_of_the_scores_and_of_the_cells_indicators(classes):

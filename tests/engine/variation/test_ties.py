@@ -10,6 +10,8 @@ from scipy.signal import lfilter
 from priorwatch.engine.variation.ties import Ties
 from tests.support.twins import apart, eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 
 @pytest.mark.parametrize("classes", [3, 2])
 def test_ties_are_the_fading_share_of_rows_that_equal_the_one_64_before(classes):

@@ -10,6 +10,8 @@ from tests.support.blocks import blocks_of
 from tests.support.streams import simulated, steps
 from tests.support.twins import assert_fields
 
+pytestmark = pytest.mark.twin
+
 THREE = np.array([0.5, 0.3, 0.2])
 
 

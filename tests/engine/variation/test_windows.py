@@ -11,6 +11,8 @@ from priorwatch.engine.variation.scales import FULL_ROWS, HALF_LIVES, RECENT
 from priorwatch.engine.variation.windows import BEYOND, NEAR, WITHIN, Limits, Normal, Windows
 from tests.support.twins import assert_fields, design_effects, eventful, in_batches
 
+pytestmark = pytest.mark.twin
+
 STRIDES = [32, 128, 256, 1024, 2048]
 
 
@@ -109,7 +111,7 @@ class Segment:
         return BEYOND if (apart > np.maximum(allowed, self.least)).any() else NEAR
 
 
-@pytest.mark.parametrize("classes", [2, 3, 12])
+@pytest.mark.parametrize("classes", [3, 2, 12])
 def test_windows_are_weighted_means_that_drop_their_older_rows_at_a_break(classes):
     rng, stream = np.random.default_rng(0), eventful(classes)
     parts, size = stream.baseline.components, len(stream.blocks)
