@@ -9,7 +9,6 @@ kernel holds no inner function: inlining one makes Numba drop stores to arrays f
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial, wraps
-from glob import glob
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,23 +59,28 @@ def _begin_compiling() -> None:
     from numba import njit, typeof
     from numba.core.compiler_lock import global_compiler_lock
 
+    from priorwatch.engine.machine_code import InnerCompiler
+
     supervisor.compiling()
     with global_compiler_lock:
         while _undeclared:
             call, function, inline = _undeclared.pop()
-            call.inner = njit(no_cpython_wrapper=True, forceinline=inline, **_OPTIONS)(function)
+            options = {"no_cpython_wrapper": True, "forceinline": inline, **_OPTIONS}
+            call.inner = njit(pipeline_class=InnerCompiler, **options)(function)
             call._numba_type_ = typeof(call.inner)
 
 
 def _entry_point(function: Callable[..., Any]) -> Any:
     from numba import njit
 
-    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    from priorwatch.engine.machine_code import EntryCompiler, ForgivingCache
+
+    dispatcher = njit(nogil=True, pipeline_class=EntryCompiler, **_OPTIONS)(function)
     if dispatcher is function:  # NUMBA_DISABLE_JIT
         return function
     prepare, cached = dispatcher.compile, False
     with suppress(RuntimeError):  # With nowhere to write, compile at each start.
-        dispatcher._cache, cached = _forgiving_cache()(function), True
+        dispatcher._cache, cached = ForgivingCache(function, _begin_compiling), True
 
     def supervised(signature: object) -> object:
         with supervisor.preparing():
@@ -86,50 +90,3 @@ def _entry_point(function: Callable[..., Any]) -> Any:
 
     dispatcher.compile = supervised
     return dispatcher
-
-
-@cache
-def _forgiving_cache() -> Any:
-    from importlib.metadata import PackageNotFoundError, version
-
-    from numba.core import caching, config
-
-    release = ""
-    with suppress(PackageNotFoundError):
-        release = version("priorwatch")
-
-    class ReadOnly(caching.UserProvidedCacheLocator):  # type: ignore[misc]
-        """An image's compiled code is of use even where it cannot be added to."""
-
-        def ensure_cache_path(self) -> None:
-            if not glob("*.nbi", root_dir=self.get_cache_path()):
-                super().ensure_cache_path()
-
-    class Located(caching.CompileResultCacheImpl):  # type: ignore[misc]
-        _locator_classes = (ReadOnly, *caching.CompileResultCacheImpl._locator_classes)
-
-    class Forgiving(caching.FunctionCache):  # type: ignore[misc]
-        """A cache only saves time: a file cut short by a crash, or a full disk, stops nothing."""
-
-        _impl_class = Located
-
-        def load_overload(self, *arguments: object) -> object:
-            try:
-                # Numba's own method first imports its whole library, which only compiling needs.
-                if (found := self._load_overload(*arguments)) is not None:
-                    return found
-            except Exception:
-                with suppress(OSError):
-                    self.flush()
-            _begin_compiling()
-            return None
-
-        def save_overload(self, *arguments: object) -> None:
-            with suppress(Exception):
-                super().save_overload(*arguments)
-
-        def _index_key(self, *arguments: object) -> object:
-            # Numba sees neither of these, and an upgrade leaves the last release's cache behind.
-            return (*super()._index_key(*arguments), release, config.BOUNDSCHECK)
-
-    return Forgiving
