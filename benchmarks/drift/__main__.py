@@ -3,7 +3,18 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.drift import causes, detection, dirichlet, inputs, labels, real, tracking, traffic
+from benchmarks.drift import (
+    causes,
+    detection,
+    dirichlet,
+    inputs,
+    labels,
+    real,
+    segments,
+    tracking,
+    traffic,
+)
+from benchmarks.drift.ablation import WITHOUT
 
 SIMULATED = (
     detection.stable,
@@ -14,6 +25,8 @@ SIMULATED = (
     tracking.intervals,
     inputs.moved_inputs,
     inputs.many_classes,
+    inputs.hiding,
+    segments.segments,
     traffic.bursts,
     causes.one_country,
     causes.informed_correction,
@@ -22,6 +35,7 @@ SIMULATED = (
 )
 REAL = (
     traffic.quiet_and_loud,
+    traffic.under_faults,
     traffic.rates,
     causes.broken_inputs,
     causes.quiet_inputs,
@@ -30,6 +44,7 @@ REAL = (
     labels.labelled_rates,
     labels.audit_coverage,
     real.pure_shift,
+    real.real_shift,
     dirichlet.dirichlet,
 )
 
@@ -53,7 +68,10 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--streams", type=int, default=100, help="stable streams")
     parser.add_argument("--repeats", type=int, default=30)
+    parser.add_argument("--without", choices=WITHOUT, help="a mechanism to switch off")
     options = parser.parse_args()
+    if options.without:
+        WITHOUT[options.without].start()
     for part in (
         map(parts.get, options.parts)
         if options.parts

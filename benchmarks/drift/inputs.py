@@ -3,13 +3,14 @@
 from itertools import product
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.drift.common import fit, row
+from benchmarks.drift.common import cost, fit, row
 from benchmarks.drift.real import grade
-from tests.support.streams import events
+from priorwatch.costs import CostMatrix
+from tests.support.streams import catalog, events, run
 
 MODELS = {
     "logistic": LogisticRegression(),
@@ -47,6 +48,23 @@ def moved_inputs(options):
                 f"  {name}, {who}: cost {costs.mean():.3f} on average and {costs.max():.2f} at "
                 f"worst; {(costs > 1.02).sum()} of {len(costs)} over 1.02"
             )
+
+
+def hiding(options):
+    """Fraud stays at 2% but learns to score lower, which looks much like less fraud."""
+    ratios, costs, rng = [], CostMatrix.binary(1, 20), np.random.default_rng(options.seed)
+
+    def draw(rows, separation):
+        labels = (rng.random(rows) < 0.02).astype(int)
+        return expit(3 * rng.normal(separation * labels) - 4.5 + logit(0.02)), labels
+
+    watched = catalog(fit(events(*draw(50_000, 3))), costs)
+    for separation in (2, 1.5, 1):
+        scores, labels = draw(200_000, separation)
+        result = run(watched, events(scores))
+        after, before = (cost(costs, s, labels) for s in (result.corrected, result.calibrated))
+        ratios.append(f"{after / before:.3f}")
+    row("Fraud hides, from a `d` of 3 to 2, 1.5 and 1: cost", "; ".join(ratios))
 
 
 def many_classes(options):

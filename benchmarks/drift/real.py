@@ -1,7 +1,8 @@
-"""Real streams: the gain from correcting them, once they are made pure label shift."""
+"""Real scores under a true label shift: the gain from correcting them."""
 
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -11,11 +12,16 @@ from benchmarks.drift.common import (
     corrected_by,
     cost,
     fit,
+    geometric_mean,
     log_loss,
     plain_em,
     read,
+    real_sets,
+    row,
     verdict,
 )
+from benchmarks.drift.traffic import dealt, scores_of, with_scores
+from priorwatch.stats.correction import reweight
 from tests.support.streams import catalog, opened, run
 
 
@@ -70,3 +76,44 @@ def pure_shift(options):
     verdict(
         "Made pure label shift: share of plain online EM's saving", figure, "80%", min(kept) >= 0.8
     )
+
+
+def _quadrupled(log, start, rising, rng):
+    """From row `start` on, three in four rows are dropped at random, except those `rising`."""
+    kept = (np.arange(len(log)) < start) | rising | (rng.random(len(log)) < 1 / 4)
+    label, ts = log.label._replace(codes=log.label.codes[kept]), log.ts
+    return replace(
+        with_scores(log, scores_of(log)[kept]), label=label, ts=ts if ts is None else ts[kept]
+    )
+
+
+def real_shift(options):
+    """Normal traffic, in which the odds of the second commonest class rise fourfold."""
+    for title, sets in real_sets(options):
+        ratios, alerted = [], []
+        for (index, logs), seed in product(enumerate(sets.values()), range(options.deals)):
+            rng = np.random.default_rng([options.seed, index, seed])
+            reference, stream = dealt(*logs, rng)
+            baseline, start = fit(reference), len(stream) // 4
+            costs, rising = balanced_costs(baseline), np.argsort(baseline.prior)[-2]
+            stream = _quadrupled(stream, start, baseline.classes.bind(stream.label) == rising, rng)
+            result, labels = (
+                run(catalog(baseline, costs), stream),
+                baseline.classes.bind(stream.label),
+            )
+            told = reweight(result.calibrated, 1 + 3 * (np.arange(len(baseline.prior)) == rising))
+            plain = corrected_by(result, baseline, plain_em(result, baseline))
+            before, *after = (
+                cost(costs, scores[start:], labels[start:])
+                for scores in (result.calibrated, result.corrected, plain, told)
+            )
+            ratios.append(np.divide(after, before))
+            alerted.append(any(alert.row > start for alert in opened(result)))
+        for who, each in zip(
+            ("priorwatch", "plain EM", "the true shift"), np.transpose(ratios), strict=True
+        ):
+            row(
+                f"{title}, odds times 4, {who}: cost, mean and worst",
+                f"{geometric_mean(each):.3f}, {max(each):.2f}",
+            )
+        row(f"{title}, odds times 4: runs that alert", f"{np.mean(alerted):.0%}")

@@ -85,6 +85,25 @@ def ours(baseline, stream):
     return alarm[:-1].mean(), len(opened(result)), told
 
 
+def under_faults(options):
+    """What a broken scorer does to the policy: it should be told of, and not be corrected for."""
+    for title, sets in real_sets(options):
+        moves, miscalled = [], []
+        for index, logs in enumerate(sets.values()):
+            rng = np.random.default_rng([options.seed, index, 0])
+            reference, stream = dealt(*logs, rng)
+            baseline = fit(reference)
+            for log in broken(stream, rng):
+                result = run(catalog(baseline, balanced_costs(baseline)), log)
+                changed = np.abs(result.corrected - result.calibrated).sum(axis=1) / 2
+                moves.append(changed[len(log) // 3 :].mean())
+                miscalled.append(any(a.row > len(log) // 3 for a in opened(result, "prior_shift")))
+        row(
+            f"{title}, gross faults: mean change of a probability; runs called a prior shift",
+            f"{np.mean(moves):.4f}; {np.mean(miscalled):.1%}",
+        )
+
+
 def theirs(options, jobs):
     """Each peer's answers to `(kind, reference, streams)` jobs, from its own environment."""
     with tempfile.TemporaryDirectory() as folder:

@@ -31,6 +31,8 @@ _EVEN_R2, _NATS = 0.43, 12.0
 the weaker it is, the more drifts look like a new prior."""
 _RISK, _HARM = 0.005, 0.2
 """The share of the cost that being wrong may be expected to add, and that per squared logit."""
+_LEAST_MOVE = 0.02
+"""In logits. A smaller correction is not worth a policy."""
 LEAST_ODDS = 1 / 3
 """What is left, at least, of the odds of a class that is costly to miss."""
 _COSTLY = 1.5
@@ -124,7 +126,7 @@ def shrink(signs: Signs, floor: Floats | float, borrowed: Floats | None = None) 
     own = np.minimum(fit * believed, bound) * shift
     applied = sure * own + (1 - sure) * fit * np.log(centre / reference)
     prior = normalise(np.maximum(normalise(reference * np.exp(applied)), floor))
-    moved = np.abs(applied).max(axis=1, keepdims=True) > 0.02
+    moved = np.abs(applied).max(axis=1, keepdims=True) > _LEAST_MOVE
     return Factors(
         sure, np.broadcast_to(fit, sure.shape), believed, np.where(moved, prior, reference)
     )
