@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from priorwatch.engine.causes.faults import SOUND, STUCK, Faults, fault_shares
 from priorwatch.engine.causes.tallies import CHECK, tally
-from priorwatch.engine.rows.bins import FIRST, HUGE, MISSING, ODD, ZERO, Binning
+from priorwatch.engine.rows.bins import FIRST, HUGE, MISSING, ODD, UNREAD, ZERO, Binning
 
 pytestmark = pytest.mark.twin
 
@@ -23,6 +23,7 @@ def faulty_rows(rng):
     def during(first, stop):
         return rows[int(first * CHECK) : int(stop * CHECK)]
 
+    during(77, 80)[:, 2] = UNREAD
     during(0, 12)[:, 3] = 4 * FIRST
     for first, stop in ((2.5, 4.2), (8, 16.5), (20.3, 35), (60, 67)):
         during(first, stop)[:, 1] = 4 * FIRST + 1
@@ -48,7 +49,8 @@ def stuck_checks(rows, profile, s, i):
     longest = standing = forgotten = 0
     for c in range(CHECKS):
         stop = checks.searchsorted(c, "right")
-        start, held = np.flatnonzero(changed[:stop, i])[-1], rows[inside[stop - 1], i] // 4
+        start = np.flatnonzero(changed[:stop, i])[-1]
+        held = min(rows[inside[stop - 1], i] // 4, BINS - 1)
         forgotten = stop if c - checks[stop - 1] >= 8 else forgotten
         run, age = counted[max(start, forgotten) : stop].sum(), c + 1 - checks[start]
         longest = max(longest, standing) if age == 1 else longest

@@ -26,6 +26,8 @@ from tests.support.twins import assert_fields, eventful
 pytestmark = pytest.mark.twin
 
 PATIENCE = 400
+RECORD = np.array([-2.0, 0, 8])
+"""What the accounts begin with: the mix has cost more, but has fitted better."""
 
 
 class Walk:
@@ -233,13 +235,14 @@ def test_each_label_is_judged_by_what_stood_then_and_steers_what_follows(
     labels = [
         SimpleNamespace(**Arrivals(*a)._asdict(), excess=np.nan) for a in zip(*new, strict=True)
     ]
+    walk.record.saved, walk.record.proof = RECORD, RECORD / 2
     bounds = new.block.searchsorted(np.arange(size + 1))
     expected = [
         walk.follow(block, estimates[b], aims[b], labels[bounds[b] : bounds[b + 1]])
         for b, block in enumerate(stream.blocks)
     ]
     state, stop = Lessons.at(baseline, first_row), 0
-    state.patience[0] = PATIENCE
+    state.patience[0], state.savings.saved[:] = PATIENCE, RECORD
 
     for batch in (batch for batch in stream.batches if len(batch.row)):
         start, stop = stop, stop + len(batch.row)

@@ -21,6 +21,8 @@ def random_tally(rng, baseline):
         rng.lognormal(0, by_cell, len(rows)), rng.lognormal(0, by_class, rows.shape[1])
     )
     labels = rng.poisson(rows * chance / (rows * chance).sum() * 10 ** rng.uniform(1, 4)) * 1.0
+    if rng.random() < 0.1:  # As under a weak model: one class's labels, wherever rows fall.
+        labels = np.outer(labels.sum(axis=1), np.eye(rows.shape[1])[-1])
     return LabelTally(
         labels=labels,
         expected=labels.sum() * rows.sum(axis=1),
