@@ -22,7 +22,7 @@ reached = set()
 kernel._entry_point = lambda function: reached.add(function) or function
 for module in pkgutil.walk_packages(priorwatch.engine.__path__, "priorwatch.engine."):
     importlib.import_module(module.name)
-kernels = {function for _, function, _ in kernel._undeclared}
+kernels = {function for _, function in kernel._undeclared}
 
 
 class FirstCases:

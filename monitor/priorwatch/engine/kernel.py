@@ -1,9 +1,12 @@
 """Compiling the learner's recursions.
 
 Each stage of the learner is one kernel that walks a batch of blocks in order, and keeps its state
-in arrays whose first axis is the segment. Two cautions for whoever edits one. Numba's cache notices
-edits only to a kernel's own file, so clear ``__pycache__`` after changing what others import. And a
-kernel holds no inner function: inlining one makes Numba drop stores to arrays from a tuple.
+in arrays whose first axis is the segment. Three cautions for whoever edits one:
+
+- Numba's cache notices edits only to a kernel's own file, so clear ``__pycache__`` after changing
+  what others import.
+- A kernel holds no inner function: inlining one makes Numba drop stores to arrays from a tuple.
+- An array that a kernel writes to must overlap no other that Python passes in the same call.
 """
 
 from collections.abc import Callable
@@ -34,10 +37,10 @@ supervisor = Supervisor()
 # Kernels allocate nothing, so they do without reference counts, which cost more than the maths.
 # Fast maths is left off: with it, a sum's last digit depends on where its arrays lie in memory.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_undeclared: list[tuple[Any, Callable[..., Any], bool]] = []
+_undeclared: list[tuple[Any, Callable[..., Any]]] = []
 
 
-def kernel(function: F, *, inline: bool = False) -> F:
+def kernel(function: F) -> F:
     """Compile ``function`` on its first call, and cache the machine code on disk."""
     compiled = cache(partial(_entry_point, function))
 
@@ -45,13 +48,8 @@ def kernel(function: F, *, inline: bool = False) -> F:
     def call(*arguments: Any) -> Any:
         return compiled()(*arguments)
 
-    _undeclared.append((call, function, inline))
+    _undeclared.append((call, function))
     return cast(F, call)
-
-
-def inlined(function: F) -> F:
-    """A kernel that others call for every row, where the call costs more than the work."""
-    return kernel(function, inline=True)
 
 
 def _begin_compiling() -> None:
@@ -61,12 +59,14 @@ def _begin_compiling() -> None:
 
     from priorwatch.engine.machine_code import InnerCompiler
 
+    inner = njit(
+        pipeline_class=InnerCompiler, no_cpython_wrapper=True, forceinline=True, **_OPTIONS
+    )
     supervisor.compiling()
     with global_compiler_lock:
         while _undeclared:
-            call, function, inline = _undeclared.pop()
-            options = {"no_cpython_wrapper": True, "forceinline": inline, **_OPTIONS}
-            call.inner = njit(pipeline_class=InnerCompiler, **options)(function)
+            call, function = _undeclared.pop()
+            call.inner = inner(function)
             call._numba_type_ = typeof(call.inner)
 
 

@@ -20,7 +20,7 @@ class _EntryLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self._codegen._module_pass_manager()
+        passes, builder = self._codegen._module_pass_manager(slp_vectorize=True)
         passes.run(self._final_module, builder)
 
 
@@ -40,11 +40,12 @@ class _InnerLibrary(_EntryLibrary):
 
 
 class EntryCompiler(compiler.Compiler):  # type: ignore[misc]
-    """For a kernel that Python calls."""
+    """For a kernel that Python calls. Its arrays are distinct, so its loops can be vectorised."""
 
-    _library = _EntryLibrary
+    _library, _distinct = _EntryLibrary, True
 
     def define_pipelines(self) -> Any:
+        self.state.flags.noalias = self._distinct
         self.state.library = self._library(self.state.targetctx.codegen(), "kernel")
         self.state.library.enable_object_caching()
         return super().define_pipelines()
@@ -53,7 +54,7 @@ class EntryCompiler(compiler.Compiler):  # type: ignore[misc]
 class InnerCompiler(EntryCompiler):
     """For a kernel that another calls."""
 
-    _library = _InnerLibrary
+    _library, _distinct = _InnerLibrary, False
 
 
 class _ReadOnly(caching.UserProvidedCacheLocator):  # type: ignore[misc]

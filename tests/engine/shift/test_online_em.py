@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import kl_div, softmax
 
+from priorwatch.engine.shift import lagging
 from priorwatch.engine.shift import online_em as em
 from priorwatch.stats.correction import normalise
 from priorwatch.stats.intervals import r2_at
@@ -36,7 +37,7 @@ class Bank:
         )
         target = (joint / joint.sum(axis=2, keepdims=True)).mean(axis=1)
         found, predicted = rows * self.weights @ target, rows * self.weights @ self.priors
-        self.recent *= 1 - rows / em._RECENT_ROWS
+        self.recent *= 1 - rows / lagging._RECENT_ROWS
         self.recent += [np.full(classes, rows), found, predicted]
         self.step(target, rows, self.jump(found, predicted, rows))
 
@@ -55,10 +56,10 @@ class Bank:
     def jump(self, found, predicted, rows):
         """Each class's factor, from the shortest tally whose Poisson deviance is surprising."""
         classes = len(self.p)
-        self.tallies *= 1 - rows / em._TALLY_ROWS[:, None]
+        self.tallies *= 1 - rows / lagging.TALLY_ROWS[:, None]
         self.tallies += np.array([found, predicted])[:, None]
         seen, due = self.tallies
-        surprising = (2.5 * kl_div(seen, due) > em._SURPRISE + np.log(classes)) & (classes > 2)
+        surprising = (2.5 * kl_div(seen, due) > lagging._SURPRISE + np.log(classes)) & (classes > 2)
         jumped, ratios = surprising.any(axis=0), (seen + 0.5) / (due + 0.5)
         factor = np.where(jumped, ratios[surprising.argmax(axis=0), np.arange(classes)], 1)
         self.tallies[..., jumped] = 0
@@ -78,7 +79,7 @@ class Bank:
     def reach(self, mean, r2):
         rows, found, predicted = self.recent
         own = np.clip(predicted / rows + (found - predicted) / (rows * r2), 0, 1)
-        worth, along = rows * r2 * (1 + rows / em._RECENT_ROWS), (2 * mean + own) / 3
+        worth, along = rows * r2 * (1 + rows / lagging._RECENT_ROWS), (2 * mean + own) / 3
         nats = worth * (own - mean) ** 2 / (2 * along * (1 - along))
         outrun = nats >= np.log(1 / self.variance[1] / em._YOUNG)
         outrun &= np.sign(own - mean) == np.sign(found - predicted)

@@ -7,8 +7,9 @@ import pytest
 
 from priorwatch.engine.variation.mixture_fit import MixtureFit, chi_square_limits, fit_mixture
 from priorwatch.engine.variation.moments import Moments
+from priorwatch.engine.variation.normal import Limits, Normal
 from priorwatch.engine.variation.scales import FULL_ROWS, HALF_LIVES, RECENT
-from priorwatch.engine.variation.windows import BEYOND, NEAR, WITHIN, Limits, Normal, Windows
+from priorwatch.engine.variation.windows import BEYOND, NEAR, WITHIN, Windows
 from tests.support.twins import assert_fields, design_effects, eventful, in_batches
 
 pytestmark = pytest.mark.twin

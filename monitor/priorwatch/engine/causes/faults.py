@@ -12,7 +12,7 @@ import numpy as np
 
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.causes.tallies import CHECK
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.bins import FIRST, HASH_BITS, HUGE, MISSING, ODD, TINY, ZERO, Bytes
 
@@ -45,7 +45,7 @@ class Faults(NamedTuple):
     """A run's nats at the last check, unless it has alerted."""
     longest: Floats
     changes: Ints
-    """``(inputs,)``: how often the value has changed."""
+    """``(inputs,)``: how often the value has changed, until that is often enough."""
     present: Bools
     """Whether there has ever been a value."""
 
@@ -73,7 +73,9 @@ class Faults(NamedTuple):
         present = np.logical_or.accumulate(counts[..., MISSING] < CHECK, axis=0) | self.present
         found, self.present[:] = Verdicts(fault, filled_bin, place, present), present[-1]
         tables = profile.slices, profile.surprise, profile.run_limits, profile.unlike
-        _runs(self, np.ascontiguousarray(rows), *tables, found, changes)
+        _runs(
+            self, np.ascontiguousarray(rows), *tables, found, changes, np.empty_like(self.changes)
+        )
 
         shares, among = fault_shares(counts)
         # Arcsines of roots have a standard error of 1 / (2 sqrt(n)), whatever the share.
@@ -121,17 +123,61 @@ def _accumulate(state: Faults, steps: Floats, out: Verdicts) -> None:
                     out.fault[c, i], out.bin[c, i], out.slice[c, i] = kind, kind, SOUND
 
 
-@inlined
-def _count_changes(state: Faults, row: Bytes) -> bool:
-    """Count the inputs that differ from the last row's. Returns whether its scores do."""
-    inputs, rescored = state.value.shape[1], False
-    for f in range(inputs, len(row)):
-        rescored |= row[f] != state.previous[f]
-    for i in range(inputs):
-        state.changes[i] += row[i] != state.previous[i]
-    for f in range(len(row)):
-        state.previous[f] = row[f]
-    return rescored
+@kernel
+def _count_changes(state: Faults, rows: Bytes) -> None:
+    """Count each input's changes of value, until it is known to vary."""
+    for i in range(len(state.changes)):
+        for r in range(len(rows) if state.changes[i] < _VARIED else 0):
+            state.changes[i] += rows[r, i] != (rows[r - 1, i] if r else state.previous[i])
+
+
+@kernel
+def _last_in(rows: Bytes, stop: int, column: int, wanted: int) -> int:
+    """The last row before ``stop`` that has this bin, or any if that is ``SOUND``; else -1."""
+    r = stop - 1
+    while r >= 0 and wanted != SOUND and rows[r, column] >> HASH_BITS != wanted:
+        r -= 1
+    return r
+
+
+@kernel
+def _differences(row: Bytes, in_slice: Bytes, in_stream: Bytes) -> int:
+    """Inputs that differ from the slice's last row, and 1 if the scores do from the stream's."""
+    inputs, rescored = 0, False
+    for i in range(len(in_slice)):
+        inputs += row[i] != in_slice[i]
+    for f in range(len(in_slice), len(row)):
+        rescored |= row[f] != in_stream[f]
+    return inputs + rescored
+
+
+@kernel
+def _lengthen(
+    state: Faults, s: int, rows: Bytes, column: int, wanted: int, unlike: int, running: Ints
+) -> None:
+    """Bring a slice's runs to the end of these rows. Most runs are short, so it goes backward, and
+    stops once each has found its start. ``running`` is room for the inputs that have not."""
+    value, run, left, length = state.value[s], state.run[s], len(running), 0
+    last = r = _last_in(rows, len(rows), column, wanted)
+    if last < 0:
+        return
+    for i in range(left):
+        running[i] = i
+    while r >= 0 and left:
+        row, earlier = rows[r], _last_in(rows, r, column, wanted)
+        before = rows[earlier, : len(value)] if earlier >= 0 else value
+        length += _differences(row, before, rows[r - 1] if r else state.previous) >= unlike
+        for place in range(left - 1, -1, -1):
+            i = running[place]
+            if row[i] != before[i]:
+                run[i], state.age[s, i], left = length, 0, left - 1
+                running[place] = running[left]
+        r = earlier
+    for place in range(left):
+        run[running[place]] += length
+    for i in range(len(value)):
+        value[i] = rows[last, i]
+    state.idle[s] = 0
 
 
 @kernel
@@ -163,26 +209,16 @@ def _runs(
     unlike: int,
     out: Verdicts,
     changes: Ints,
+    work: Ints,
 ) -> None:
-    """Add each row to the runs of its slices, or begin new ones with it."""
-    value, run, age, inputs = state.value, state.run, state.age, state.value.shape[1]
-    for r in range(len(rows)):
-        row = rows[r]
-        rescored = _count_changes(state, row)
-        for s in range(len(slices)):
-            if s == 0 or row[slices[s, 0]] >> HASH_BITS == slices[s, 1]:
-                differences = int(rescored)
-                for i in range(inputs):
-                    differences += row[i] != value[s, i]
-                state.idle[s], step = 0, int(differences >= unlike)
-                for i in range(inputs):
-                    same = row[i] == value[s, i]
-                    run[s, i], age[s, i] = run[s, i] * same + step, age[s, i] * same
-                for i in range(inputs):
-                    value[s, i] = row[i]
-        if (r + 1) % CHECK == 0:
-            # The first slice that is stuck has the last word.
-            for s in range(len(slices) - 1, -1, -1):
-                _check(state, s, surprise[s], limits[s], r // CHECK, out)
-            for i in range(inputs):
-                changes[r // CHECK, i] = state.changes[i]
+    for c in range(len(changes)):
+        own = rows[c * CHECK : (c + 1) * CHECK]
+        _count_changes(state, own)
+        # The first slice that is stuck has the last word.
+        for s in range(len(slices) - 1, -1, -1):
+            _lengthen(state, s, own, slices[s, 0], slices[s, 1] if s else SOUND, unlike, work)
+            _check(state, s, surprise[s], limits[s], c, out)
+        for i in range(len(work)):
+            changes[c, i] = state.changes[i]
+        for f in range(own.shape[1]):
+            state.previous[f] = own[-1, f]

@@ -77,12 +77,16 @@ def add_moments(rows: Bytes, values: Floats, moments: Floats) -> None:
 @kernel
 def _tally(rows: Bytes, length: int, table: Floats, counts: Floats, scores: Floats) -> None:
     _, inputs, bins = counts.shape
-    for r in range(len(rows)):
-        c = r // length
-        for i in range(inputs):
-            counts[c, i, min(np.int64(rows[r, i]) >> HASH_BITS, bins - 1)] += 1
+    for c in range(len(counts)):
+        own = rows[c * length : (c + 1) * length]
+        for r in range(len(own)):
+            for i in range(inputs):
+                counts[c, i, min(np.int64(own[r, i]) >> HASH_BITS, bins - 1)] += 1
         for g in range(scores.shape[1]):
-            scores[c, g] += table[rows[r, inputs + g]]
+            total = 0.0
+            for r in range(len(own)):
+                total += table[own[r, inputs + g]]
+            scores[c, g] = total
 
 
 @kernel

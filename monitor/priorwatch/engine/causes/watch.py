@@ -203,7 +203,8 @@ class InputWatch:
         profile, state = self._profile, self.state
         seen = tally(rows, len(profile.names), profile.usual.shape[1], CHECK)
         found, leads = state.faults.follow(profile, rows, seen.counts), []
-        age = done + 1 + np.arange(len(seen.counts))
+        # Older windows are as good as full, and their powers would be slow subnormal numbers.
+        age = np.minimum(done + 1 + np.arange(len(seen.counts)), 1000)
         for keep, counts, scores in zip(_KEEP, state.counts, state.scores, strict=True):
             faded = Tallies(*map(np.empty_like, seen))
             fade(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.labels.recalibration import predict
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.rows.blocks import Blocks
@@ -71,7 +71,7 @@ class Residuals(NamedTuple):
         return cls._make(np.zeros(classes) for _ in cls._fields)
 
 
-@inlined
+@kernel
 def add_residual(
     sums: Residuals, posterior: Floats, label: int, weight: float, rows: float
 ) -> None:
@@ -87,7 +87,7 @@ def add_residual(
         sums.softness[k] = sums.softness[k] * near + softness
 
 
-@inlined
+@kernel
 def wander(sums: Residuals, k: int) -> float:
     """The variance of a class's lasting error, in logits, plus one standard error of it."""
     if not sums.pairs[k]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from priorwatch.arrays import Bools, Floats
 from priorwatch.engine.catalog import Model
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.labels.trust import Stakes, decide
 from priorwatch.engine.policy.rules import RuleTable
 from priorwatch.engine.records import Timeline
@@ -85,7 +85,7 @@ class Expectation(NamedTuple):
                         columns[each][taught] = np.clip(columns[each][taught] + move, *ends)
 
 
-@inlined
+@kernel
 def _reweight(
     scores: Floats, guess: _Rules, policy: _Rules, b: int, truth: Floats, decided: Floats
 ) -> None:
@@ -100,7 +100,7 @@ def _reweight(
         truth[k] /= total
 
 
-@inlined
+@kernel
 def _count(
     sums: Floats, truth: Floats, action: int, stakes: Stakes, flag: float, positives: Floats
 ) -> None:

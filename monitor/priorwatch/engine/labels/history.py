@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import BLOCK, inlined, kernel
+from priorwatch.engine.kernel import BLOCK, kernel
 from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.rows.events import NO_TIME
 
@@ -99,7 +99,7 @@ def count_rows(
             past.features[NOW, FASTEST + h, k] = np.log(ratio)
 
 
-@inlined
+@kernel
 def slot_of(past: AdjustmentHistory, row: int, ts: int, guess: int) -> int:
     """The slot of a row, found by its time if its number is unknown. It is often the ``guess``."""
     marks, mark = (past.row, row) if row >= 0 else (past.clock, ts)

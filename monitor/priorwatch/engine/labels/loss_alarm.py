@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from priorwatch.arrays import Bools, Floats
-from priorwatch.engine.kernel import inlined
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.labels.history import ESTIMATED, GUARDED, UNCORRECTED
 from priorwatch.engine.labels.recalibration import predict
 
@@ -38,7 +38,7 @@ class PriorFit(NamedTuple):
         return cls(prior.copy(), np.zeros(3))
 
 
-@inlined
+@kernel
 def excess_loss(
     fit: PriorFit,
     logs: Floats,

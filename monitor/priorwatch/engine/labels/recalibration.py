@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.labels.history import FEATURES, FITS, SHIFT
 
 SLOPES = FEATURES + 1
@@ -71,7 +71,7 @@ class Gradient(NamedTuple):
         return cls._make(map(np.zeros, shapes))
 
 
-@inlined
+@kernel
 def predict(logs: Floats, adjustment: Floats, prior: Floats, posterior: Floats) -> None:
     """One row's posterior under an adjustment."""
     total = first = 0.0
@@ -85,7 +85,7 @@ def predict(logs: Floats, adjustment: Floats, prior: Floats, posterior: Floats) 
         posterior[k] /= total
 
 
-@inlined
+@kernel
 def adjust(state: Regression, fit: int, features: Floats, adjustment: Floats) -> None:
     """The adjustment that a fit makes at these features."""
     for k in range(features.shape[1]):
@@ -119,7 +119,7 @@ def drift(state: Regression, fit: int, rows: float, gradient: Gradient) -> None:
         gradient.slopes[fit, m] -= lost / SLOPE_VARIANCE[m] * state.slopes[fit, m]
 
 
-@inlined
+@kernel
 def observe(
     state: Regression,
     fit: int,

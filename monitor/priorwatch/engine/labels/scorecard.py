@@ -12,7 +12,7 @@ import numpy as np
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Model
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.rows.summary import Labelled
 from priorwatch.stats.intervals import Z95
 
@@ -165,7 +165,7 @@ def measure_rates(
     return rates
 
 
-@inlined
+@kernel
 def _bring_forward(card: Scorecard, row: int, half_life: float) -> None:
     """Let the recent sums stand as of a later row."""
     kept = 0.5 ** ((row - card.newest[0]) / half_life)
@@ -177,7 +177,7 @@ def _bring_forward(card: Scorecard, row: int, half_life: float) -> None:
                 card.squares[RECENT, sample, line, m] *= kept**2
 
 
-@inlined
+@kernel
 def _enter(card: Scorecard, span: int, sample: int, graded: Graded, i: int, fade: float) -> None:
     """Add one label to each figure, and to each class's rate."""
     sums, squares = card.sums[span, sample], card.squares[span, sample]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.labels.history import COUNT_HALF_LIFE
 from priorwatch.engine.reference.baseline import Baseline
 
@@ -96,7 +96,7 @@ def fade(tally: LabelTally, yardstick: Yardstick, labels: int, newest: int) -> N
         tally.counts[k] *= counted
 
 
-@inlined
+@kernel
 def count_row(tally: LabelTally, scores: Floats, cells_then: Floats, weight: float) -> None:
     """Set a newly labelled row beside the rows of its time."""
     rows = 0.0
@@ -108,20 +108,20 @@ def count_row(tally: LabelTally, scores: Floats, cells_then: Floats, weight: flo
         tally.scores[k] += weight * scores[k]
 
 
-@inlined
+@kernel
 def recency(tally: LabelTally, row: int) -> float:
     """How far a row has faded from the ``counts``."""
     return float(np.exp2((row - tally.newest[0]) / COUNT_HALF_LIFE))
 
 
-@inlined
+@kernel
 def count_label(tally: LabelTally, cell: int, label: int, weight: float, recent: float) -> None:
     """Count a label or, with a negative weight, take it back."""
     tally.labels[cell, label] = max(tally.labels[cell, label] + weight, 0.0)
     tally.counts[label] = max(tally.counts[label] + weight * recent, 0.0)
 
 
-@inlined
+@kernel
 def total(values: Floats) -> float:
     """The sum of a vector."""
     result = 0.0
@@ -159,7 +159,7 @@ def _one_sided(tally: LabelTally, least: float) -> bool:
     return False
 
 
-@inlined
+@kernel
 def _deviance(seen: float, expected: float) -> float:
     return float(seen * np.log((seen + 1e-9) / (expected + 0.1)) + expected - seen)
 
@@ -214,7 +214,7 @@ def _even_within_classes(tally: LabelTally, main: int, coverage: float) -> bool:
     return True
 
 
-@inlined
+@kernel
 def teaches(tally: LabelTally, yardstick: Yardstick, cell: int, coverage: float) -> bool:
     """Whether a cell's labels show ``P(class | score)``.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import BLOCK, inlined, kernel
+from priorwatch.engine.kernel import BLOCK, kernel
 from priorwatch.engine.labels import history, recalibration, selection, trust
 from priorwatch.engine.labels.estimation import add_residual
 from priorwatch.engine.labels.history import (
@@ -79,7 +79,7 @@ def count(
     return float(min(max(newest - before, stop - start), _ROWS_PER_LABEL * (stop - start)))
 
 
-@inlined
+@kernel
 def _tally(
     tally: LabelTally, past: AdjustmentHistory, new: Arrivals, i: int, slot: int, row: int
 ) -> None:
@@ -93,7 +93,7 @@ def _tally(
         selection.count_row(tally, new.scores[i], past.cells[slot], new.weight[i])
 
 
-@inlined
+@kernel
 def _recall(past: AdjustmentHistory, row: int, slot: int, level: Floats, totals: Floats) -> None:
     """The slowest level as it stood for a row, and the totals up to that row."""
     after = slot + 1 if slot + 1 < past.used[0] else NOW
@@ -105,13 +105,13 @@ def _recall(past: AdjustmentHistory, row: int, slot: int, level: Floats, totals:
             totals[m, k] += part * past.totals[after, m, k]
 
 
-@inlined
+@kernel
 def _coverage(counts: Floats, totals: Floats) -> float:
     """The share of recent rows that have a label, among those old enough to."""
     return min(total(counts) / (total(totals[RECENT_ESTIMATES]) + 1e-9), 1.0)
 
 
-@inlined
+@kernel
 def _judge_sample(state: Lessons, terms: Terms, heaviest: float) -> None:
     """Tell how the labels are chosen. If it is by class, what they have taught was false."""
     tally = state.selection
@@ -170,7 +170,7 @@ def learn(
     _settle(state.mixture, state.savings, rows, work)
 
 
-@inlined
+@kernel
 def _judge(terms: Terms, new: Arrivals, i: int, then: Floats, work: Workspace) -> None:
     """Add a label's cost and chance under each adjustment, without those of the one it corrects."""
     posterior, fields = work.posterior, new.fields[i]
@@ -187,7 +187,7 @@ def _judge(terms: Terms, new: Arrivals, i: int, then: Floats, work: Workspace) -
             work.chances[m] *= chance
 
 
-@inlined
+@kernel
 def _observe(
     regression: Regression,
     logs: Floats,
@@ -210,7 +210,7 @@ def _observe(
         )
 
 
-@inlined
+@kernel
 def _settle(mixture: Mixture, savings: Savings, rows: float, work: Workspace) -> None:
     """Enter the group's costs and losses in the mix and in the accounts."""
     costs, losses = work.costs, work.losses

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.labels.history import FITS
 
 FIRST_WEIGHTS = np.array([0.5] + [0.5 / FITS] * FITS)
@@ -81,7 +81,7 @@ class Stakes(NamedTuple):
     """Whether the cheapest action is always the likeliest class."""
 
 
-@inlined
+@kernel
 def cost_of(stakes: Stakes, action: int, label: int, fields: Floats) -> float:
     """What an action costs for a row of this class."""
     cost = stakes.constant[action, label]
@@ -90,7 +90,7 @@ def cost_of(stakes: Stakes, action: int, label: int, fields: Floats) -> float:
     return float(cost)
 
 
-@inlined
+@kernel
 def decide(stakes: Stakes, posterior: Floats, fields: Floats) -> int:
     """The action of least expected cost."""
     best, least = 0, np.inf
@@ -136,19 +136,19 @@ def enter(savings: Savings, account: int, saved: float, rows: float) -> None:
     savings.variance[account], savings.stretch[account] = variance, earlier + saved
 
 
-@inlined
+@kernel
 def proof(savings: Savings, account: int) -> float:
     """An account's saving, in standard errors."""
     return float(savings.saved[account] / np.sqrt(savings.variance[account] + LEAST_VARIANCE))
 
 
-@inlined
+@kernel
 def ramp(value: float, zero: float, one: float) -> float:
     """From 0 to 1, as ``value`` goes from the one to the other."""
     return min(max((value - zero) / (one - zero), 0.0), 1.0)
 
 
-@inlined
+@kernel
 def earned(savings: Savings, by_score: bool) -> float:
     """The share of the mix's departure from the guarded shift that its record lets it apply."""
     by_cost, by_fit = proof(savings, TRUST), proof(savings, FIT)
@@ -157,7 +157,7 @@ def earned(savings: Savings, by_score: bool) -> float:
     return ramp(by_cost + FIT_CREDIT * min(max(by_fit / 2, -1.0), 1.0), TRUSTED_FROM, TRUSTED_AT)
 
 
-@inlined
+@kernel
 def familiarity(level: Floats, labelled_level: Floats) -> float:
     """What labels taught about one kind of traffic says little about a very different one."""
     low, high = np.inf, -np.inf

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Bools, Floats, Ints
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.rows.blocks import Blocks
 
 _REGRET = 0.1
@@ -47,7 +47,7 @@ class Schedule(NamedTuple):
         return np.flatnonzero(due)
 
 
-@inlined
+@kernel
 def _is_stale(
     state: Schedule, s: int, rows: int, prior: Floats, power: float, home: Floats
 ) -> bool:
@@ -61,7 +61,7 @@ def _is_stale(
     return bool(costly or (at_home and divergence > 0))
 
 
-@inlined
+@kernel
 def _is_reviewed(state: Schedule, s: int, rows: int, row: int, review: bool) -> bool:
     """Whether the limits get a look. They get it sooner while the model has had few rows."""
     state.unreviewed[s] += rows

@@ -12,8 +12,8 @@ from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.rows.summary import Summary
 
-_ROWS, _CLOCK, _BEHIND, _AHEAD, _GAP, _LONGEST = range(6)
-"""Places among the counters. The last four are the latest times."""
+_ROWS, _CLOCK, _BEHIND, _AHEAD, _GAP, _LONGEST, _TIMES = range(7)
+"""Places among the counters. The four latest times begin at the last, oldest first."""
 _PATIENCE = 256
 _DAY = 86_400_000_000
 
@@ -76,7 +76,7 @@ class Buffers(NamedTuple):
     def room(self, window: timedelta) -> Room | None:
         """None if the very next row might close a block by the clock."""
         clock, rows = self.clock, (BLOCK - self.filled).tolist()
-        times = [ts for ts in self.counters[-4:].tolist() if ts != NO_TIME]
+        times = [ts for ts in self.counters[_TIMES:].tolist() if ts != NO_TIME]
         if clock == NO_TIME:
             return Room(rows, 0, 0)
         opened = self.opened[(self.filled > 0) & (self.opened != NO_TIME)].tolist()
@@ -138,17 +138,38 @@ def _advance(counters: Ints, clock: int, now: int) -> int:
 
 
 @kernel
-def _close(buffers: Buffers, out: Blocks, s: int, size: int, row: int, clock: int) -> int:
-    start, count = out.starts[size], buffers.filled[s]
+def _tick(counters: Ints, ts: int) -> None:
+    """The clock follows a median of five times, so that no row, nor two, can move it."""
+    times = counters[_TIMES:]
+    now = _median(times[0], times[1], times[2], times[3], ts)
+    times[0], times[1], times[2], times[3] = times[1], times[2], times[3], ts
+    counters[_CLOCK] = _advance(counters, counters[_CLOCK], now)
+
+
+@kernel
+def _close(buffers: Buffers, out: Blocks, s: int, size: int) -> int:
+    """Move a segment's open block to the end of the ``size`` closed ones."""
+    start, count, counters = out.starts[size], buffers.filled[s], buffers.counters
     for i in range(count):
         out.cells[start + i] = buffers.cells[s, i]
         for k in range(out.scores.shape[1]):
             out.scores[start + i, k] = buffers.scores[s, i, k]
-    out.starts[size + 1], out.segment[size], out.row[size] = start + count, s, row
-    out.clock[size], out.gap[size], buffers.filled[s] = clock, 0, 0
+    out.starts[size + 1], out.segment[size], out.row[size] = start + count, s, counters[_ROWS]
+    out.clock[size], out.gap[size], buffers.filled[s] = counters[_CLOCK], 0, 0
     if s == 0:
-        out.gap[size], buffers.counters[_GAP] = buffers.counters[_GAP], 0
+        out.gap[size], counters[_GAP] = counters[_GAP], 0
     return size + 1
+
+
+@kernel
+def _hold(buffers: Buffers, s: int, scores: Floats, cell: int, tilt: Floats) -> None:
+    """Add a row to a segment's open block, under that segment's calibration."""
+    place, total = buffers.filled[s], 0.0 if s else 1.0
+    for k in range(len(scores) if s else 0):
+        total += scores[k] * tilt[k]
+    for k in range(len(scores)):
+        buffers.scores[s, place, k] = scores[k] * tilt[k] / total if s else scores[k]
+    buffers.cells[s, place], buffers.filled[s] = cell, place + 1
 
 
 @kernel
@@ -164,41 +185,26 @@ def _cut(
     flush: bool,
     out: Blocks,
 ) -> int:
-    held, held_cells, filled, opened, counters = buffers
+    _, _, filled, opened, counters = buffers
     # A literal zero would make Numba compile `_close` a second time.
     out.starts[0] = 0
-    classes, size = len(columns), int(out.starts[0])
-    row, clock = counters[_ROWS], counters[_CLOCK]
-    a, b, c, d = counters[-4], counters[-3], counters[-2], counters[-1]
-
+    size = int(out.starts[0])
     for r in range(len(ts)):
         if ts[r] != NO_TIME:
-            # The clock follows a median, so that no row, nor two, can move it.
-            now = _median(a, b, c, d, ts[r])
-            a, b, c, d = b, c, d, ts[r]
-            clock = _advance(counters, clock, now)
-        own = max(segment[r], 0)
+            _tick(counters, ts[r])
+        own, clock = max(segment[r], 0), counters[_CLOCK]
         for turn in range(2 if own else 1):
             s = own * turn
+            if filled[s] and opened[s] != NO_TIME and abs(clock - opened[s]) > window:
+                size = _close(buffers, out, s, size)
             if filled[s] == 0 or opened[s] == NO_TIME:
                 opened[s] = clock
-            elif abs(clock - opened[s]) > window:
-                size = _close(buffers, out, s, size, row, clock)
-                opened[s] = clock
-            held_cells[s, filled[s]] = cell[r]
-            total = 0.0 if s else 1.0
-            for k in range(classes if s else 0):
-                total += columns[k, r] * tilt[s, k]
-            for k in range(classes):
-                held[s, filled[s], k] = columns[k, r] * tilt[s, k] / total if s else columns[k, r]
-            filled[s] += 1
-        row += counts[r]
+            _hold(buffers, s, columns[:, r], cell[r], tilt[s])
+        counters[_ROWS] += counts[r]
         for turn in range(2 if own else 1):
             if filled[own * turn] == BLOCK:
-                size = _close(buffers, out, own * turn, size, row, clock)
+                size = _close(buffers, out, own * turn, size)
     for s in range(len(filled) if flush else 0):
         if filled[s]:
-            size = _close(buffers, out, s, size, row, clock)
-    counters[_ROWS], counters[_CLOCK] = row, clock
-    counters[-4], counters[-3], counters[-2], counters[-1] = a, b, c, d
+            size = _close(buffers, out, s, size)
     return size

@@ -8,8 +8,8 @@ from priorwatch.arrays import Floats
 from priorwatch.engine.kernel import BLOCK
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.engine.variation.envelope import MOST_CLUSTERING
+from priorwatch.engine.variation.normal import Normal
 from priorwatch.engine.variation.scales import LEVEL
-from priorwatch.engine.variation.windows import Normal
 from priorwatch.settings.monitor import MonitorSettings
 from priorwatch.stats.intervals import r2_at
 from priorwatch.stats.wilks import guard_width, mean_error, score_slack

@@ -22,11 +22,13 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.reference.baseline import Baseline
 from priorwatch.stats.correction import logit, normalise
 
 _POINTS = 129
+_ROOT, _PRECISION = range(2)
+"""Places among the weights of a cell: its observed root times its precision, and the latter."""
 _TAIL = 1.5
 _STEPS = np.linspace(-1, 1, _POINTS)[:, None]
 _ODDS = np.exp(9 * _STEPS[:, 0])
@@ -88,7 +90,7 @@ class Explanations(NamedTuple):
         return leads
 
 
-@inlined
+@kernel
 def _explained(
     curves: Explanations, way: int, i: int, j: int, s: int, weights: Floats
 ) -> tuple[float, float]:
@@ -101,8 +103,14 @@ def _explained(
         else:
             first, second = curves.cells[s, c, 0], curves.cells[s, c, 1]
             point, other = np.sqrt(first + _ODDS[i] * second), np.sqrt(first + _ODDS[j] * second)
-        inner, other_inner = inner + weights[0, c] * point, other_inner + weights[0, c] * other
-        norm, other_norm = norm + weights[1, c] * point**2, other_norm + weights[1, c] * other**2
+        inner, other_inner = (
+            inner + weights[_ROOT, c] * point,
+            other_inner + weights[_ROOT, c] * other,
+        )
+        norm, other_norm = (
+            norm + weights[_PRECISION, c] * point**2,
+            other_norm + weights[_PRECISION, c] * other**2,
+        )
     return inner**2 / norm, other_inner**2 / other_norm
 
 
@@ -133,7 +141,6 @@ def _leads(
     weights: Floats,
     out: Floats,
 ) -> None:
-    """``weights`` is room for each cell's root times its precision, and for that precision."""
     for b in range(len(segment)):
         s, drift, whole = segment[b], np.inf, 0.0
         first = estimate[b, 0] ** 2 / (curves.counts[s, 0] + 1)
@@ -142,13 +149,13 @@ def _leads(
             known = first * curves.cells[s, c, 0] + second * curves.cells[s, c, 1]
             share = max(shares[b, c], curves.usual[s, c] ** 2)
             precision = 4 * share / (sampling[b] * share + known)
-            weights[0, c], weights[1, c] = precision * np.sqrt(shares[b, c]), precision
+            weights[_ROOT, c], weights[_PRECISION, c] = precision * np.sqrt(shares[b, c]), precision
             whole += precision * shares[b, c]
         mixtures = _nearest(curves, len(curves.ratios), s, weights, whole)
         # The drifts' points are ratios to the usual roots.
         for c in range(shares.shape[1]):
-            weights[0, c] *= curves.usual[s, c]
-            weights[1, c] *= curves.usual[s, c] ** 2
+            weights[_ROOT, c] *= curves.usual[s, c]
+            weights[_PRECISION, c] *= curves.usual[s, c] ** 2
         for way in range(len(curves.ratios)):
             drift = min(drift, _nearest(curves, way, s, weights, whole))
         out[b] = (mixtures - drift) / 2

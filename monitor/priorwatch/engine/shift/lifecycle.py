@@ -115,6 +115,31 @@ def _is_news(state: Lifecycle, s: int, half_life: float) -> bool:
 
 
 @kernel
+def _next_phase(state: Lifecycle, s: int, rows: float, signal: int) -> int:
+    """By the table, once the signal has lasted long enough."""
+    state.lasted[s] = rows + (state.lasted[s] if signal == state.signal[s] else 0.0)
+    state.signal[s], phase = signal, state.phase[s]
+    following, wait = _TABLE[phase, signal, 0], _TABLE[phase, signal, 1]
+    return int(following if state.lasted[s] > (state.patience[s] if wait < 0 else wait) else phase)
+
+
+@kernel
+def _count_news(state: Lifecycle, s: int, rows: float, broke: float, moved: bool) -> None:
+    """A break is news with a new phase, or else once the signal has settled after it."""
+    phase = state.phase[s]
+    state.since_news[s] += rows
+    if moved:
+        state.news[s] += broke > 0 or state.since_break[s] < _MOST_PATIENCE
+        state.since_news[s], state.pending[s] = 0.0, False
+    elif phase and broke and _is_news(state, s, broke):
+        state.since_news[s], state.pending[s] = 0.0, True
+    elif state.since_news[s] >= _SETTLING[phase] and state.signal[s] >= Signal.SHIFT:
+        state.news[s] += state.pending[s]
+        state.pending[s] = False
+    state.since_break[s] = 0.0 if broke else state.since_break[s] + rows
+
+
+@kernel
 def _follow(
     state: Lifecycle,
     segment: Ints,
@@ -126,18 +151,10 @@ def _follow(
 ) -> None:
     for b in range(len(rows)):
         s = segment[b]
-        state.lasted[s] = rows[b] + (state.lasted[s] if signal[b] == state.signal[s] else 0.0)
-        state.signal[s], phase = signal[b], state.phase[s]
-        state.since_news[s] += rows[b]
-        following, wait = _TABLE[phase, signal[b], 0], _TABLE[phase, signal[b], 1]
-        if following != phase and state.lasted[s] > (state.patience[s] if wait < 0 else wait):
-            state.news[s] += broke[b] > 0 or state.since_break[s] < _MOST_PATIENCE
-            state.phase[s], state.since_news[s], state.pending[s] = following, 0.0, False
+        phase = _next_phase(state, s, rows[b], signal[b])
+        moved = phase != state.phase[s]
+        if moved:
+            state.phase[s] = phase
             state.patience[s] = min(max(delay[b], _LEAST_PATIENCE), _MOST_PATIENCE)
-        elif phase and broke[b] and _is_news(state, s, broke[b]):
-            state.since_news[s], state.pending[s] = 0.0, True
-        elif state.since_news[s] >= _SETTLING[phase] and signal[b] >= Signal.SHIFT:
-            state.news[s] += state.pending[s]
-            state.pending[s] = False
-        state.since_break[s] = 0.0 if broke[b] else state.since_break[s] + rows[b]
-        out.phase[b], out.news[b] = state.phase[s], state.news[s]
+        _count_news(state, s, rows[b], broke[b], moved)
+        out.phase[b], out.news[b] = phase, state.news[s]

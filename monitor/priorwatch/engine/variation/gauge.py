@@ -10,11 +10,12 @@ from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.variation.envelope import MOST_CLUSTERING, Components, Envelope
 from priorwatch.engine.variation.mixture_fit import ALERT, chi_square_limits
 from priorwatch.engine.variation.moments import Moments
+from priorwatch.engine.variation.normal import Limits, Normal
 from priorwatch.engine.variation.rhythm import ratios_at
 from priorwatch.engine.variation.scales import LEVEL, RECENT, SHAPE
 from priorwatch.engine.variation.ties import Ties, above
 from priorwatch.engine.variation.variogram import Variogram
-from priorwatch.engine.variation.windows import Excursions, Limits, Normal, Windows
+from priorwatch.engine.variation.windows import Excursions, Windows
 
 LEAST_SHAPE = 0.05
 """The smallest change of shape that is worth an alert, in nats a row: a stability index of 0.1."""

@@ -7,11 +7,12 @@ from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.engine.variation.envelope import USUAL_RESPONSE, Components, Envelope
 from priorwatch.engine.variation.mixture_fit import ALERT, chi_square_limits
 from priorwatch.engine.variation.moments import Moments
+from priorwatch.engine.variation.normal import Limits, Normal
 from priorwatch.engine.variation.rhythm import learn_rhythm, ratios_at
 from priorwatch.engine.variation.scales import FULL_ROWS, HALF_LIVES, LEVEL, SCALES, SHAPE
 from priorwatch.engine.variation.ties import Ties
 from priorwatch.engine.variation.variogram import Variogram
-from priorwatch.engine.variation.windows import BEYOND, Excursions, Limits, Normal, Windows
+from priorwatch.engine.variation.windows import BEYOND, Excursions, Windows
 from priorwatch.stats.correction import logit
 
 _MARGIN = 1.8

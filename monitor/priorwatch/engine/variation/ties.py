@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from priorwatch.arrays import Floats, Ints
-from priorwatch.engine.kernel import inlined, kernel
+from priorwatch.engine.kernel import kernel
 from priorwatch.engine.rows.blocks import Blocks
 from priorwatch.stats.sample import Sample
 
@@ -68,7 +68,7 @@ class Ties(NamedTuple):
         return shares
 
 
-@inlined
+@kernel
 def _mark(scores: Floats) -> float:
     """A number that two rows share only if all their scores are the same."""
     total = 0.0

@@ -20,7 +20,7 @@ import numpy as np
 from priorwatch.arrays import Floats
 from priorwatch.engine.kernel import kernel
 from priorwatch.engine.variation.moments import Moments
-from priorwatch.engine.variation.scales import LEVEL, SCALES
+from priorwatch.engine.variation.scales import LEVEL, SCALES, SHAPE
 
 STRETCH_ROWS = 128.0 * 4.0 ** np.arange(SCALES)
 _MEMORY = 512.0
@@ -151,14 +151,15 @@ def _update_wander(state: Variogram, s: int) -> None:
     had few pairs is taken to wander by all that they, or those of the scale before, have varied."""
     large, wanders = _LARGE, False
     for h in range(SCALES):
-        large = _STILL_LARGE if max(state.wander[s, h, 0], state.wander[s, h, 1]) else large
+        if max(state.wander[s, h, LEVEL], state.wander[s, h, SHAPE]):
+            large = _STILL_LARGE
     for h in range(SCALES):
         for of in range(2):
             count = 0
             for surprise in state.surprise[s, h, of]:
                 count += surprise > large
             wanders |= count >= _RANK
-    clustered = max(state.design_effect[s, 0], state.design_effect[s, 1]) >= _CLUSTERED
+    clustered = max(state.design_effect[s, LEVEL], state.design_effect[s, SHAPE]) >= _CLUSTERED
     for of in range(2):
         seen = 0.0
         for h in range(SCALES):

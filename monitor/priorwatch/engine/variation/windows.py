@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.kernel import BLOCK, kernel
 from priorwatch.engine.variation.envelope import Components
 from priorwatch.engine.variation.mixture_fit import (
@@ -24,6 +24,7 @@ from priorwatch.engine.variation.mixture_fit import (
     unexplained,
 )
 from priorwatch.engine.variation.moments import Moments
+from priorwatch.engine.variation.normal import Limits, Normal
 from priorwatch.engine.variation.scales import FULL_ROWS, HALF_LIVES, LEVEL, RECENT, SCALES, SHAPE
 from priorwatch.stats.cells import MOST_GROUPS
 
@@ -33,39 +34,6 @@ _NEAR = 0.7
 _LONGEST = SCALES - 1
 _STRIDES = np.array([BLOCK, 128.0, 256.0, 1024.0, 2048.0])
 """Rows between two looks at a window."""
-
-
-class Normal(NamedTuple):
-    """What each segment's windows are compared with: the reference, or what was accepted since."""
-
-    level: Floats
-    cells: Floats
-    residual: Floats
-    rows: Floats
-    """The independent rows that it was accepted on; infinite for the reference."""
-
-    @classmethod
-    def of(cls, parts: Components) -> "Normal":
-        """The reference itself."""
-        cells, residual = np.zeros((2, *parts.cells.shape[:2]))
-        return cls(parts.prior.copy(), cells, residual, np.full(len(cells), np.inf))
-
-
-class Limits(NamedTuple):
-    """How far a window may be from the normal. The first three have an entry for each block."""
-
-    design_effect: Floats
-    """``(blocks, 2)``"""
-    distance: Floats
-    """``(blocks, SCALES, 2)``: what normal variation allows a full window."""
-    checked: Bools
-    """Whether the reference's cell shares are known yet."""
-    least: Floats
-    """``(segments, 2)``: the smallest further change of level or shape that is worth telling."""
-    misfit: Floats
-    """``(segments, 2)``: chi-square limits for a mixture's residuals."""
-    change: Floats
-    """``(segments, 2)``: the same for the difference between two windows."""
 
 
 class Excursions(NamedTuple):
@@ -171,6 +139,12 @@ def _worth(state: Windows, s: int, h: int) -> float:
 
 
 @kernel
+def _filled(state: Windows, s: int, h: int) -> float:
+    """What a distance is scaled by: a window that is still filling varies as a shorter one does."""
+    return float(min(_worth(state, s, h) / FULL_ROWS[h], 1.0))
+
+
+@kernel
 def _distance(means: Floats, other: Floats, classes: int) -> float:
     """Le Cam's triangular discrimination, over the first entries."""
     total = 0.0
@@ -205,7 +179,21 @@ def _fade(state: Windows, s: int, h: int, moments: Moments, b: int) -> None:
 
 
 @kernel
-def _look(
+def _look_at_level(
+    state: Windows, s: int, h: int, parts: Components, normal: Normal, allowed: Floats
+) -> None:
+    """Measure one window's mean scores against the normal."""
+    classes, means = parts.prior.shape[1], state.means[s, h]
+    level = _distance(means, normal.level[s], classes) * _filled(state, s, h)
+    state.distance[s, h, LEVEL], state.standing[s, h, LEVEL] = (
+        level,
+        _standing(level, allowed[LEVEL]),
+    )
+    state.clearness[s, h] = _worth(state, s, h) * _distance(means, parts.prior[s], classes)
+
+
+@kernel
+def _look_at_shape(
     state: Windows,
     s: int,
     h: int,
@@ -215,18 +203,9 @@ def _look(
     b: int,
     fit: MixtureFit,
 ) -> None:
-    """Measure one window against the normal."""
-    classes, means, worth = parts.prior.shape[1], state.means[s, h], _worth(state, s, h)
-    # A window that is still filling varies as a shorter one does.
-    filled = min(worth / FULL_ROWS[h], 1.0)
-    level = _distance(means, normal.level[s], classes) * filled
-    state.distance[s, h, LEVEL] = level
-    state.standing[s, h, LEVEL] = _standing(level, limits.distance[b, h, LEVEL])
-    state.clearness[s, h] = worth * _distance(means, parts.prior[s], classes)
-    state.waited[s, h] = 0.0
-    if not limits.checked[b]:
-        return
-    rows = worth / limits.design_effect[b, SHAPE]
+    """The same for what the best mixture leaves of its cells."""
+    classes, means = parts.prior.shape[1], state.means[s, h]
+    rows = _worth(state, s, h) / limits.design_effect[b, SHAPE]
     fit_mixture(parts, s, means[:classes], means[classes:], rows, state.mixture[s, h], fit)
     abnormal = 0.0
     for c in range(len(fit.residual)):
@@ -238,11 +217,11 @@ def _look(
         abnormal, limit = 2 * cells / (1 / rows + 1 / normal.rows[s]), limits.change[s, ALERT]
     state.misfit[s, h] = unexplained(fit, limits.misfit[s, DOUBT])
     shape = _shape_distance(fit.residual, normal.residual[s])
-    state.distance[s, h, SHAPE] = shape * filled
+    state.distance[s, h, SHAPE] = shape * _filled(state, s, h)
     state.standing[s, h, SHAPE] = min(
         _standing(abnormal, limit),
         _standing(shape, limits.least[s, SHAPE]),
-        _standing(shape * filled, limits.distance[b, h, SHAPE]),
+        _standing(state.distance[s, h, SHAPE], limits.distance[b, h, SHAPE]),
     )
 
 
@@ -250,8 +229,8 @@ def _look(
 def _against_longest(state: Windows, s: int, h: int, classes: int, limits: Limits, b: int) -> int:
     """``NEAR`` if a window differs from the longest by more than noise and normal variation, and
     ``BEYOND`` if that is also worth telling."""
-    short, long, worth = state.means[s, h], state.means[s, _LONGEST], _worth(state, s, h)
-    rows, filled = worth / limits.design_effect[b, SHAPE], min(worth / FULL_ROWS[h], 1.0)
+    short, long = state.means[s, h], state.means[s, _LONGEST]
+    rows, filled = _worth(state, s, h) / limits.design_effect[b, SHAPE], _filled(state, s, h)
     cells = _distance(short[classes:], long[classes:], len(short) - classes)
     # A fault that has ended is forgotten on less evidence.
     mended = state.misfit[s, h] == 0 and state.misfit[s, _LONGEST] > 0
@@ -311,7 +290,10 @@ def _follow(
         for h in range(SCALES):
             if state.waited[s, h] < min(_STRIDES[h], state.weight[s, h] / 4):
                 continue
-            _look(state, s, h, parts, normal, limits, b, fit)
+            state.waited[s, h] = 0.0
+            _look_at_level(state, s, h, parts, normal, limits.distance[b, h])
+            if limits.checked[b]:
+                _look_at_shape(state, s, h, parts, normal, limits, b, fit)
             if h < _LONGEST and change == WITHIN:
                 change = _against_longest(state, s, h, classes, limits, b)
                 out.broke[b] = HALF_LIVES[h] * (change == BEYOND)
