@@ -26,11 +26,11 @@ from priorwatch.engine.reference.baseline import Baseline, dump_baselines
 from priorwatch.engine.scorer import Scored
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.history import History
-from priorwatch.runtime.outputs import joined_timeline
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.logfile import decode_rows, fit_decoder
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
 from priorwatch.runtime.saved_monitor import SavedMonitor
+from priorwatch.runtime.timelines import joined_timeline
 from priorwatch_connectors.files.staging import replace_file
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from priorwatch.engine.convertible import Tabular
 from priorwatch.engine.records import Alert, Policy, Timeline
 from priorwatch.engine.scorer import AUDIT_COLUMNS, NO_POLICY, Scored
 from priorwatch.errors import InputError
-from priorwatch.runtime.outputs import timeline_columns
+from priorwatch.runtime.timelines import timeline_columns
 from priorwatch.words import count
 from priorwatch_connectors.files.records import to_array
 
@@ -153,5 +153,5 @@ class Result(Tabular):
 
     def timeline(self) -> pa.Table:
         """The blocks that this batch closed, as in ``timeline.parquet``."""
-        tables = [pa.table(timeline_columns(each)) for each in self.timelines]
+        tables = [pa.table(timeline_columns([each])) for each in self.timelines]
         return pa.concat_tables(tables, promote_options="default") if tables else pa.table({})

@@ -68,14 +68,15 @@ def binary_metrics(matrix: ArrayLike, beta: float = 1.0) -> Figures:
     if counts.shape != (2, 2):
         raise InputError(f"expected a matrix of two classes, not the shape {counts.shape}")
     (tn, fp), (fn, tp) = counts.tolist()
+    rows = tn + fp + fn + tp
     recall, specificity = ratio(tp, tp + fn), ratio(tn, tn + fp)
     g_mean = math.sqrt(recall * specificity)
-    negatives = ratio(tn + fp, counts.sum())
+    negatives = ratio(tn + fp, rows)
     adjusted = (g_mean + specificity * negatives) / (1 + negatives) if recall > 0 else g_mean
     f_beta = ratio((1 + beta**2) * tp, (1 + beta**2) * tp + beta**2 * fn + fp)
     return (
         Figures()
-        .put("accuracy", ratio(tp + tn, counts.sum()), NO_ROWS)
+        .put("accuracy", ratio(tp + tn, rows), NO_ROWS)
         .put("precision", ratio(tp, tp + fp), "no row was predicted positive")
         .put("recall", recall, "no row is positive")
         .put("specificity", specificity, "no row is negative")

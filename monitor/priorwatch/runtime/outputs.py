@@ -1,4 +1,4 @@
-"""The rows and records of the output files, whoever writes them."""
+"""Scored and rejected rows as the output files hold them, whoever writes those."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,20 +9,15 @@ import pyarrow as pa
 
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
-from priorwatch.engine.records import Timeline
-from priorwatch.engine.rows.events import NO_TIME, Coded
+from priorwatch.engine.rows.events import NO_TIME
 from priorwatch.engine.scorer import AUDIT_COLUMNS, NO_POLICY, Scored
 from priorwatch.runtime.reading.columns import find
 from priorwatch.runtime.reading.logfile import Chunk
 from priorwatch.runtime.reading.numbers import as_text, is_numeric
 from priorwatch.runtime.reading.times import UTC_TIME
 from priorwatch_connectors.files.records import to_array
-from priorwatch_connectors.files.tables import TableWriter
 
 _STAGES = ("calibrated", "corrected")
-_CELLS_PER_WRITE, _MOST_CELLS = 2**14, 2**23
-_ARRAY_CELLS = 16
-"""What an array takes in memory beside its values."""
 
 encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -85,15 +80,15 @@ class ScoreTable:
                 if name in self._classes:
                     numbers[sources.get(name)] = events.class_scores[:, index]
         found = {
-            name: _floats(values)
+            name: float_column(values)
             for name, values in numbers.items()
             if name and not is_numeric(given[name])
         }
         # Always 64 bits wide, so that comparing it with a raw threshold rounds neither.
         if self._binary and events.score is not None and (score := find(settings.score, given)):
-            found[score] = _floats(events.score)
+            found[score] = float_column(events.score)
         if events.ts is not None and (time := find(settings.time, given)):
-            found[time] = _times(events.ts)
+            found[time] = time_column(events.ts)
         return found
 
     def _results(self, parts: Sequence[Scored], rows: Ints) -> dict[str, pa.Array]:
@@ -112,8 +107,12 @@ class ScoreTable:
                     scores[name][places] = values[:, index]
             decision[places], policy[places] = part.decision + len(actions), part.policy
             actions += part.actions
-        nothing = pa.nulls(len(rows), pa.float64())
-        columns = {n: _floats(scores[n]) if n in scores else nothing for n in self._scores}
+        columns = {
+            name: float_column(scores[name])
+            if name in scores
+            else pa.nulls(len(rows), pa.float64())
+            for name in self._scores
+        }
         columns |= {"decision": to_array(actions).take(decision), "policy": pa.array(policy)}
         for name, kind in zip(self._audit, (bool, float), strict=False):
             marks = np.zeros(len(rows), kind)
@@ -129,67 +128,16 @@ def _accepted(parts: Sequence[Scored]) -> Ints:
     return np.sort(np.concatenate([np.empty(0, np.int64), *(part.rows for part in parts)]))
 
 
-def _floats(values: Floats) -> pa.Array:
+def float_column(values: Floats) -> pa.Array:
+    """NaN becomes null."""
     missing = np.isnan(values)
     return pa.array(values, mask=missing if missing.any() else None)
 
 
-def _times(values: Ints) -> pa.Array:
+def time_column(values: Ints) -> pa.Array:
+    """From microseconds or ``NO_TIME``."""
     missing = values == NO_TIME
     return pa.array(values, mask=missing if missing.any() else None).view(UTC_TIME)
-
-
-def _names(column: Coded) -> pa.Array:
-    codes = pa.array(column.codes, mask=column.codes < 0)
-    return pa.array(column.names, pa.string()).take(codes)
-
-
-def _rows(timeline: Timeline) -> int:
-    return len(next(iter(timeline.columns.values())))
-
-
-def timeline_columns(timeline: Timeline) -> dict[str, pa.Array]:
-    """Rows of ``timeline.parquet`` or ``periods.parquet``. A null segment is the whole model."""
-    rows = _rows(timeline)
-    segment = timeline.segment or Coded(np.full(rows, -1), [])
-    columns = {"model": pa.repeat(timeline.model, rows), "segment": _names(segment)}
-    for name, values in timeline.columns.items():
-        convert = _times if name == "ts" else _floats if values.dtype.kind == "f" else pa.array
-        columns[name] = convert(values)
-    return columns
-
-
-def joined_timeline(parts: Sequence[Timeline]) -> Timeline:
-    """The columns of one model's timelines, one after another."""
-    model, names, segment, *_ = parts[0]
-    columns = {name: np.concatenate([p.columns[name] for p in parts]) for name in names}
-    if segment is not None:
-        codes = np.concatenate([p.segment.codes for p in parts if p.segment is not None])
-        segment = Coded(codes, segment.names)
-    return Timeline(model, columns, segment)
-
-
-class TimelineTable:
-    """Writes blocks or periods. With many models, each one's few wait for more."""
-
-    def __init__(self, writer: TableWriter) -> None:
-        self._writer = writer
-        self._held: dict[str, list[Timeline]] = {}
-        self._cells = 0
-
-    def add(self, timelines: Sequence[Timeline]) -> None:
-        """Take the blocks that one batch closed."""
-        for timeline in timelines:
-            self._held.setdefault(timeline.model, []).append(timeline)
-            self._cells += len(timeline.columns) * (_rows(timeline) + _ARRAY_CELLS)
-        if self._cells >= min(_CELLS_PER_WRITE * len(self._held), _MOST_CELLS):
-            self.flush()
-
-    def flush(self) -> None:
-        """Write all that waits."""
-        for model, parts in self._held.items():
-            self._writer.write(timeline_columns(joined_timeline(parts)), group=model)
-        self._held, self._cells = {}, 0
 
 
 def reject_records(

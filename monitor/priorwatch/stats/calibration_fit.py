@@ -20,6 +20,8 @@ _PLENTY = 200
 _SMALL, _AS_IT_IS = 500, 1e-3
 """With fewer rows, a model is left as it is unless calibration clearly wins."""
 _LEAST_SLOPE = 1e-3
+_ENOUGH = 0.03
+"""Nats a class. Sampling error is worth 0.5, and a step this small leaves about its square."""
 _SEARCH_CELLS = 150_000
 """Methods are compared on at most this many scores; the winner is fitted on all."""
 
@@ -146,7 +148,7 @@ def _held_out_losses(rows: _Rows, choice: _Choice, start: Calibration) -> Floats
     for fold in range(_FOLDS):
         held = rows.folds == fold
         rest = rows._replace(weights=rows.weights * ~held)
-        losses += held * _fit(rest, choice, start, enough=0.03).losses
+        losses += held * _fit(rest, choice, start).losses
     return losses
 
 
@@ -166,10 +168,8 @@ def _link(rows: _Rows, choice: _Choice) -> Link:
     return Link("tree", choice.floor, knots)
 
 
-def _fit(
-    rows: _Rows, choice: _Choice, start: Calibration | None = None, enough: float = 1e-4
-) -> _Fitted:
-    """Newton's method on the penalised likelihood, until a step gains under ``enough`` a class."""
+def _fit(rows: _Rows, choice: _Choice, start: Calibration | None = None) -> _Fitted:
+    """Newton's method on the penalised likelihood."""
     link, classes = _link(rows, choice), rows.scores.shape[1]
     parts = [_Piece(link, rows, piece) for piece in pieces(rows.scores)]
     slopes = len(parts[0].features)
@@ -201,7 +201,7 @@ def _fit(
             if lower <= loss:
                 break
         point, gain, loss = moved, loss - lower, lower
-        if gain < enough * classes:
+        if gain * 2**halvings < _ENOUGH * classes:
             break
     return fitted
 
@@ -231,12 +231,13 @@ class _Piece:
         means = np.einsum("skn,kn->sn", self._terms, shares)
         gradient += np.concatenate([means @ weights, shares @ weights]) - self._seen
         centred = self._terms - means[:, None]
-        tilted = centred * (shares * weights)
-        hessian[:slopes, :slopes] += tilted.reshape(slopes, -1) @ centred.reshape(slopes, -1).T
-        hessian[:slopes, slopes:] += tilted.sum(axis=2)
+        tilted = centred * shares
+        hessian[:slopes, :slopes] += np.einsum("skn,tkn->stn", tilted, centred) @ weights
+        hessian[:slopes, slopes:] += tilted @ weights
         hessian[slopes:, :slopes] = hessian[:slopes, slopes:].T
         # Curvature only steers the search, so single precision will do, kept clear of underflow.
-        roots = (shares.astype(np.float32) + 1e-15) * np.sqrt(weights, dtype=np.float32)
+        roots = np.add(shares, 1e-15, dtype=np.float32)
+        roots *= np.sqrt(weights, dtype=np.float32)
         pairs = roots @ roots.T
         hessian[slopes:, slopes:] -= pairs
         np.einsum("kk->k", hessian)[slopes:] += pairs.sum(axis=1, dtype=np.float64)

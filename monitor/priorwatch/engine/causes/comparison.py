@@ -83,7 +83,7 @@ def compare(profile: InputProfile, seen: Tallies, rows: Floats | None = None) ->
     part = np.clip(along / size, 0, 1)
     divergence = np.maximum(_inner(change, change) - 2 * part * along + part**2 * size, 0)
 
-    freedom = np.maximum(np.count_nonzero(profile.usual, axis=1) - 1, 1)
+    freedom = profile.freedom
     noise = (1 / rows + (mix**2 / (profile.group_rows + 1)).sum(axis=1))[:, None] / 4
     # The root of a small count varies more than that of a large one.
     chance = 1.3 * noise * (freedom + 4 * np.sqrt(2 * freedom) + 6)
@@ -92,7 +92,7 @@ def compare(profile: InputProfile, seen: Tallies, rows: Floats | None = None) ->
 
     # Wander is smooth, and so lies in few directions.
     noise = noise + profile.wander[scale] / np.minimum(freedom, 2)
-    spread = (size > 1e-11) * size / noise * _freedom_to_differ(profile)
+    spread = (size > 1e-11) * size / noise * profile.freedom_to_differ
     lead = ((along - size) ** 2 / size / noise * spread / (1 + spread) - np.log1p(spread)) / 2
     expected = usual + part[..., None] * move
     sampling = freedom * (1 / rows)[:, None] / 4
@@ -110,14 +110,3 @@ def total_lead(lead: Floats, present: Bools) -> Floats:
 def _inner(first: Floats, second: Floats) -> Floats:
     inner: Floats = np.einsum("nib,nib->ni", first, second)
     return inner
-
-
-def _freedom_to_differ(profile: InputProfile) -> Floats:
-    """The variance, under drift, of each input's move over the predicted one. An input that
-    explains a share ``r`` of the scores must move ``1 / r`` times as far, if it moves alone."""
-    rows, sums, _ = profile.moments[:-1].swapaxes(0, 1)
-    total = rows[0, 0].sum()
-    between = (sums**2 / np.maximum(rows, 1)).sum(axis=2) - sums.sum(axis=2) ** 2 / total
-    explained = between.sum(axis=0) / total / (np.trace(profile.covariance) + 1e-12)
-    variance: Floats = (1 / np.clip(explained, 0.1, 1) - 1) * ~profile.calendar
-    return variance

@@ -68,6 +68,23 @@ class InputProfile:
         usual: Floats = self.moments[0, 0] / self.moments[0, 0, 0].sum()
         return usual
 
+    @cached_property
+    def freedom(self) -> Ints:
+        """``(inputs,)``: the bins in use, less one."""
+        freedom: Ints = np.maximum(np.count_nonzero(self.usual, axis=1) - 1, 1)
+        return freedom
+
+    @cached_property
+    def freedom_to_differ(self) -> Floats:
+        """The variance, under drift, of each input's move over the predicted one. An input that
+        explains a share ``r`` of the scores must move ``1 / r`` times as far, if it moves alone."""
+        rows, sums, _ = self.moments[:-1].swapaxes(0, 1)
+        total = rows[0, 0].sum()
+        between = (sums**2 / np.maximum(rows, 1)).sum(axis=2) - sums.sum(axis=2) ** 2 / total
+        explained = between.sum(axis=0) / total / (np.trace(self.covariance) + 1e-12)
+        variance: Floats = (1 / np.clip(explained, 0.1, 1) - 1) * ~self.calendar
+        return variance
+
     def only(self, kept: list[int]) -> "InputProfile | None":
         """With some of its inputs."""
         if len(kept) in (0, len(self.names)):
@@ -95,4 +112,4 @@ class InputProfile:
 
 def bin_rows(binnings: tuple[Binning, ...], columns: InputColumns, rows: Ints | None) -> Bytes:
     """``(n, inputs)`` bytes of some rows, or of all."""
-    return np.array([binning.read(columns, rows) for binning in binnings]).T
+    return np.array([binning.read(columns, rows) for binning in binnings]).T.copy()

@@ -33,7 +33,7 @@ def representative(
         return found
     if not whole:
         _refuse_chosen(raw, known)
-        warnings += _refuse_cut_off(raw[known], labels[known])
+        warnings += _refuse_cut_off(raw[known], labels[known]) if raw.shape[1] == 2 else []
     if not known.all():
         warnings.append(
             f"{np.count_nonzero(~known):,} reference rows have no label and are left out; "
@@ -68,7 +68,7 @@ def _refuse_cut_off(raw: Floats, labels: Ints) -> list[str]:
     A model's own scores mostly thin out toward their low end, or else tie there. A few do neither,
     so it takes a high cut and many positives as well to refuse. Short of that, it warns.
     """
-    if raw.shape[1] > 2 or len(raw) < 100 or labels.mean() < 0.1 or raw[:, 1].min() < 0.01:
+    if len(raw) < 100 or labels.mean() < 0.1 or raw[:, 1].min() < 0.01:
         return []
     ranked, cut = logit(np.sort(raw[:, 1])), raw[:, 1].min()
     lowest, low, third = np.quantile(ranked, [0.002, 0.05, 0.3])

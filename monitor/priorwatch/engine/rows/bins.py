@@ -4,6 +4,7 @@ A value becomes one byte: its bin, and two bits of a hash, by which one repeated
 from many in the same bin.
 """
 
+from bisect import bisect_right
 from typing import NamedTuple
 from zlib import crc32
 
@@ -49,7 +50,7 @@ class Binning(NamedTuple):
         """The bins of ordinary values, from the least."""
         bins = list(range(FIRST, self.size))
         if not self.categories:
-            bins.insert(int(np.searchsorted(self.edges, 0, "right")), ZERO)
+            bins.insert(bisect_right(self.edges, 0), ZERO)
         return bins
 
     @property
@@ -71,11 +72,13 @@ class Binning(NamedTuple):
 
     def bounds(self, first: int, last: int) -> tuple[float | None, float | None]:
         """The ends of the numbers from one bin to another; None is no end."""
-        ends = [None, *(float(f"{edge:.6g}") for edge in self.edges), None]
         return (
-            0.0 if first == ZERO else ends[first - FIRST],
-            0.0 if last == ZERO else ends[last - FIRST + 1],
+            0.0 if first == ZERO else self._edge(first - FIRST - 1),
+            0.0 if last == ZERO else self._edge(last - FIRST),
         )
+
+    def _edge(self, place: int) -> float | None:
+        return float(f"{self.edges[place]:.6g}") if 0 <= place < len(self.edges) else None
 
     def spell(self, first: int, last: int) -> str:
         """The values from one bin to another, in words."""

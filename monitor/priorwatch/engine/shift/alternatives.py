@@ -1,5 +1,6 @@
 """The shifts that the continuous test looks for, and the evidence that each needs."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,15 @@ class Guard(NamedTuple):
     joint_worth: Floats
 
 
+@cache
+def _gains(min_change: float) -> Floats:
+    """What each alternative adds to the odds, as a share of them."""
+    least = max(1.3 * np.log1p(min_change), 0.04)
+    sizes = np.append(min(least / 2, 0.3), np.geomspace(least, max(2.4, 2 * least), SIZES - 1))
+    gains: Floats = np.exp(np.append(sizes, -sizes)) - 1
+    return gains
+
+
 def build_guard(
     baseline: Baseline, settings: MonitorSettings, keys: int = 1, normal: Normal | None = None
 ) -> Guard:
@@ -62,9 +72,7 @@ def build_guard(
         mean_error(reference_r2 * null * (1 - null), normal.rows[:, None]),
         profiles.error * np.sqrt(clustering),
     )
-    least = max(1.3 * np.log1p(settings.min_change), 0.04)
-    sizes = np.append(min(least / 2, 0.3), np.geomspace(least, max(2.4, 2 * least), SIZES - 1))
-    gain = np.exp(np.append(sizes, -sizes)) - 1
+    gain = _gains(settings.min_change)
     # A segment's rows are tested twice, once as its own and once as its model's.
     budget = settings.false_alarms * (2 if baseline.segments else 1)
     width = guard_width(classes, keys)

@@ -154,6 +154,6 @@ def floors(reference: Floats, costs: CostMatrix) -> Floats:
     """The least prior of each class. Scores alone cannot tell that a class has become rarer from
     its having learnt to hide, so one whose mistakes are dearer than most keeps a floor."""
     stakes = np.ptp(costs.typical, axis=0)
-    costly = stakes > _COSTLY * np.quantile(stakes, 0.5, method="lower")
+    costly = stakes > _COSTLY * np.sort(stakes)[(len(stakes) - 1) // 2]
     least: Floats = costly * LEAST_ODDS * reference / (1 - reference + LEAST_ODDS * reference)
     return least

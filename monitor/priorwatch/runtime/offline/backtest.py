@@ -145,8 +145,7 @@ class _Trial:
         self._flush()
         tally, baseline = self._periods, self._model.baseline
         lines = tally.lines[: len(self._times)]
-        whole, overall = tally.describe(lines.sum(axis=0)), tally.figures(lines.sum(axis=0))
-        del whole["rules"]
+        whole, overall = tally.counts(lines.sum(axis=0)), tally.figures(lines.sum(axis=0))
         for rule, scores in self._scores.items():
             overall[rule].include(scores.figures())
         selective = len(lines) > 0 and tally.labels_are_selective()

@@ -14,7 +14,7 @@ from priorwatch.engine.records import Timeline
 from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.bins import MISSING, Bytes
 from priorwatch.engine.scorer import Scored
-from priorwatch.runtime.outputs import timeline_columns
+from priorwatch.runtime.timelines import TimelineTable
 from priorwatch_connectors.files.tables import TableWriter
 
 _AT_ONCE = 256
@@ -25,7 +25,7 @@ class InputPeriods:
     """Holds each model's rows, as bytes, until it is told where their periods end."""
 
     def __init__(self, writer: TableWriter) -> None:
-        self._writer = writer
+        self._writer, self._table = writer, TimelineTable(writer, segments=False)
         self._models: dict[str, _Account] = {}
 
     def add(self, parts: Sequence[Scored]) -> None:
@@ -46,12 +46,11 @@ class InputPeriods:
             figures = own.close(place["rows"].astype(np.int64))
             lines = {key: values.repeat(len(names)) for key, values in place.items()}
             lines["input"] = np.tile(np.array(names, object), len(chosen))
-            columns = timeline_columns(Timeline(periods.model, lines | figures, None))
-            del columns["segment"]
-            self._writer.write(columns, group=periods.model)
+            self._table.add([Timeline(periods.model, lines | figures, None)])
 
     def finish(self) -> None:
         """With no inputs there is still a table, with no rows."""
+        self._table.finish()
         if not self._models:
             kinds = {"model": pa.string(), "first_row": pa.int64(), "input": pa.string()}
             kinds |= {"distance": pa.float64(), "drifted": pa.bool_(), "missing": pa.float64()}

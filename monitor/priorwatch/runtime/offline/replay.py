@@ -26,12 +26,13 @@ from priorwatch.runtime.offline.backtest import Backtest
 from priorwatch.runtime.offline.contradiction import contradiction
 from priorwatch.runtime.offline.input_periods import InputPeriods
 from priorwatch.runtime.offline.periods import Periods
-from priorwatch.runtime.outputs import TimelineTable, encode_lines
+from priorwatch.runtime.outputs import encode_lines
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.label_book import LabelBook
 from priorwatch.runtime.reading.logfile import Chunk, read_logs
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
 from priorwatch.runtime.reading.span import Span, stream_span
+from priorwatch.runtime.timelines import TimelineTable
 from priorwatch_connectors.files.sources import copy_pipes
 from priorwatch_connectors.files.tables import TableWriter
 
@@ -195,8 +196,8 @@ def replay(
         send(last.alerts)
         periods.add([], last.timelines)
         accounts = periods.finish()
-        blocks.flush()
-        lines.flush()
+        blocks.finish()
+        lines.finish()
         inputs.finish()
         if not journal.traces:
             for writer, column in ((timeline, "row"), (periods_file, "first_row")):

@@ -100,37 +100,39 @@ class Tally:
 
     def figures(self, line: Floats) -> dict[str, Figures]:
         """Each rule's flagged share of all rows, and its cost and metrics on the labelled ones."""
-        true = np.zeros(self._sides)
-        np.add.at(true, self._side_of_class, line[1 : 1 + self._classes])
-        rules = {}
-        for rule, (flagged, _, cost, *rest) in zip(RULES, self._by_rule(line), strict=True):
-            hits, predicted = np.reshape(rest, (2, -1))
+        true = np.bincount(self._side_of_class, line[1 : 1 + self._classes], self._sides).astype(
+            np.float64
+        )
+        rows, labelled, rules = float(self.rows(line)), float(true.sum()), {}
+        for rule, own in zip(RULES, self._by_rule(line), strict=True):
+            (flagged, _, cost), (hits, predicted) = own[:3].tolist(), own[3:].reshape(2, -1)
             if self._sides == 2:
-                metrics = binary_metrics(
-                    [[hits[0], true[0] - hits[0]], [true[1] - hits[1], hits[1]]]
-                )
+                (tn, tp), (fp, fn) = hits.tolist(), (true - hits).tolist()
+                metrics = binary_metrics([[tn, fp], [fn, tp]])
             else:
                 metrics = macro_metrics(hits, true, predicted)
-            blind = rule == "hindsight" and not true.any()
+            blind = rule == "hindsight" and not labelled
             rules[rule] = (
                 Figures()
-                .put(
-                    "flagged", np.nan if blind else ratio(flagged, float(self.rows(line))), NO_ROWS
-                )
-                .put("cost", ratio(cost, true.sum()), NO_ROWS)
-                .put("total_cost", cost if true.any() else np.nan, NO_ROWS)
+                .put("flagged", np.nan if blind else ratio(flagged, rows), NO_ROWS)
+                .put("cost", ratio(cost, labelled), NO_ROWS)
+                .put("total_cost", cost if labelled else np.nan, NO_ROWS)
                 .include(metrics, lambda name: name.replace("f_beta", "f1"))
             )
         return rules
 
     def describe(self, line: Floats) -> dict[str, Any]:
-        """A line's counts, true class shares and figures."""
+        """A line's `counts` and `figures`."""
+        rules = {rule: dict(figures) for rule, figures in self.figures(line).items()}
+        return self.counts(line) | {"rules": rules}
+
+    def counts(self, line: Floats) -> dict[str, Any]:
+        """A line's rows and true class shares."""
         true = line[1 : 1 + self._classes]
         return {
             "rows": int(self.rows(line)),
             "labelled": int(true.sum()),
             "true_rate": self._model.baseline.named(true / true.sum()) if true.any() else None,
-            "rules": {rule: dict(figures) for rule, figures in self.figures(line).items()},
         }
 
     def labels_are_selective(self) -> bool:

@@ -86,4 +86,4 @@ def as_names(column: pa.Array, missing: frozenset[str] = frozenset()) -> Coded:
         [normalize("NFC", name) if name and name not in missing else None for name in spelt]
     )
     indices = coded.indices.fill_null(-1) if coded.null_count else coded.indices
-    return Coded(np.append(names.codes, -1)[indices.to_numpy()], names.names)
+    return Coded(np.append(names.codes, -1).take(indices.to_numpy()), names.names)
