@@ -21,7 +21,7 @@ def _fit(reference):
     return *PRIORWATCH, "fit", reference, "--out", reference.with_name("baseline.json")
 
 
-def _fitted(bench, files):
+def fitted(bench, files):
     stream, reference = files
     bench.run(*_fit(reference))
     return stream, reference.with_name("baseline.json")
@@ -54,14 +54,14 @@ def start(bench):
 def replay(bench):
     """Two classes from Parquet, beside the peers."""
     files = bench.simulated(5 * MILLION)
-    labelled, fitted, theirs = bench.race(
+    labelled, stored, theirs = bench.race(
         _command("replay", files, *COSTS),
-        _command("replay", _fitted(bench, files), *COSTS),
+        _command("replay", fitted(bench, files), *COSTS),
         _peer("adwin", files[0]),
     )
     work = "`replay`, 5 million rows"
     yield row(f"{work}, from a labelled reference", labelled, ADWIN, theirs, 0.9)
-    yield row(f"{work}, from a baseline", fitted, ADWIN, theirs, 0.9)
+    yield row(f"{work}, from a baseline", stored, ADWIN, theirs, 0.9)
     for name, beside, most in (
         ("quapy_adwin", "QuaPy's EM and ADWIN", 0.5),
         ("nannyml", "NannyML's drift and CBPE", 0.1),
@@ -91,15 +91,16 @@ def shapes(bench):
         yield row(f"`replay`, {work}", ours, COPY, theirs, most)
 
 
+def wide(bench, rows, count):
+    """A stream and its reference, with so many inputs."""
+    files = bench.simulated.__wrapped__(rows)
+    bench.run(sys.executable, PEERS.with_name("widen.py"), count, *files)
+    return files
+
+
 def inputs(bench):
     """Wide logs, with their inputs watched and not."""
-
-    def wide(rows, count):
-        files = bench.simulated.__wrapped__(rows)
-        bench.run(sys.executable, PEERS.with_name("widen.py"), count, *files)
-        return files
-
-    files, work = wide(2 * MILLION, 20), "`replay`, 2 million rows with 20 inputs"
+    files, work = wide(bench, 2 * MILLION, 20), "`replay`, 2 million rows with 20 inputs"
     watched, unwatched, copy = bench.race(
         _command("replay", files, *COSTS),
         _command("replay", files, *COSTS, "--inputs", "none"),
@@ -107,7 +108,9 @@ def inputs(bench):
     )
     yield row(work, watched, COPY, copy, 2)
     yield row(work, watched, "with `--inputs none`", unwatched)
-    many, few = bench.race(*(_command("replay", wide(MILLION // 2, n), *COSTS) for n in (60, 6)))
+    many, few = bench.race(
+        *(_command("replay", wide(bench, MILLION // 2, n), *COSTS) for n in (60, 6))
+    )
     yield row("`replay`, 500,000 rows with 60 inputs", many, "6 inputs", few, 11)
 
 
@@ -128,7 +131,7 @@ def growth(bench):
 def batch(bench):
     """``fit``, ``estimate`` and ``evaluate``."""
     small, large = bench.simulated(10_000), bench.simulated(5 * MILLION)
-    wide = bench.simulated(100_000, "--classes 100 --reference-rows 10000")
+    many = bench.simulated(100_000, "--classes 100 --reference-rows 10000")
     for work, files in (("10,000 rows", small), ("5 million rows", large)):
         fit, estimate, copy, evaluate, metrics = bench.race(
             _fit(files[0]),
@@ -142,10 +145,10 @@ def batch(bench):
         yield row(f"`evaluate`, {work}", evaluate, "five of scikit-learn's metrics", metrics)
     work, (ours,) = (
         "`estimate`, 100,000 rows of 100 classes",
-        bench.race(_command("estimate", wide)),
+        bench.race(_command("estimate", many)),
     )
     if bench.peers:
-        (theirs,) = bench.race(_peer("quapy_estimate", *wide, python=bench.peers))
+        (theirs,) = bench.race(_peer("quapy_estimate", *many, python=bench.peers))
         yield row(work, ours, "the same with QuaPy", theirs, 1 / 3)
     else:
         yield row(work, ours)

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.speed import fleet
@@ -75,9 +77,9 @@ class Bench:
         self.topics.create(topic := self._name(), PARTITIONS)
         return topic
 
-    def cpu_per_event(self, running, events):
+    def cpu_per_event(self, running, events, topic="backlog"):
         """Microseconds, from a fifth of the way into the backlog."""
-        places = [TopicPartition("backlog", each) for each in range(PARTITIONS)]
+        places = [TopicPartition(topic, each) for each in range(PARTITIONS)]
         with running as (process, group, _):
             options = {"group.id": group, "isolation.level": "read_uncommitted"}
             with Consumer(self.topics.options | options) as watcher:
@@ -182,6 +184,16 @@ def backlog_costs(bench):
     bench.topics.write("backlog", predictions(scores_for(priors)[0]))
     ours = bench.cpu_per_event(bench.priorwatch("backlog"), BACKLOG)
     return ours, bench.cpu_per_event(bench.peer("backlog", "bare"), BACKLOG)
+
+
+def wide_costs(bench, stream, baseline):
+    """The same for the rows of a Parquet log, sent without their labels."""
+    table, topic = pq.read_table(stream).drop_columns("label"), bench.fresh_topic()
+    table = table.set_column(1, "ts", pc.divide(table["ts"].cast("int64"), 1000))
+    rows = (row for batch in table.to_batches(10_000) for row in batch.to_pylist())
+    bench.topics.write(topic, map(msgspec.json.encode, rows))
+    ours = bench.cpu_per_event(bench.priorwatch(topic, baseline), len(table), topic)
+    return ours, bench.cpu_per_event(bench.peer(topic, "bare"), len(table), topic)
 
 
 def measure(bench, peers):

@@ -8,6 +8,7 @@ import numpy as np
 
 import priorwatch
 from benchmarks.speed import daemon
+from benchmarks.speed.commands import fitted, wide
 from benchmarks.speed.library import cost, logistic_call
 from benchmarks.speed.measuring import PEERS, Row
 from tests.support.broker import Broker
@@ -60,9 +61,11 @@ def throughput(bench):
         runs = daemon.Bench(broker.address, bench.folder)
         many, one = (runs.steady_cpu_per_event(count) for count in (200, 1))
         ours, theirs = daemon.backlog_costs(runs)
+        watched, bare = daemon.wide_costs(runs, *fitted(bench, wide(bench, 600_000, 20)))
     work = f"Kafka: CPU per event at {daemon.STEADY_RATE:,}/s, 200 models"
     yield Row(work, many, "µs", "one model", one, 2)
     yield Row("Kafka: CPU per event in a backlog", ours, "µs", "bare loop", theirs, 1.5)
+    yield Row("Kafka: the same with 20 inputs watched", watched, "µs", "bare loop", bare, 1.75)
 
 
 def kafka(bench):

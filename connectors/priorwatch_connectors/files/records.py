@@ -4,6 +4,7 @@ import base64
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from typing import Any, Protocol
 
 import msgspec
@@ -65,9 +66,16 @@ def to_columns(
     records: Sequence[Mapping[str, Any]], keep: Callable[[str], bool] | None = None
 ) -> dict[str, pa.Array]:
     """One column for each key of any record, or for those that ``keep`` accepts."""
-    keys = list(filter(keep, dict.fromkeys(chain.from_iterable(records))))
+    first = records[0] if records else {}
+    alike = sum(map(len, records)) == len(first) * len(records)
+    alike = alike and len(set().union(*records)) == len(first)
+    keys = list(filter(keep, first if alike else dict.fromkeys(chain.from_iterable(records))))
     if len(keys) > MAX_FIELDS:
         raise ConnectorError(TOO_MANY_FIELDS)
+    if alike and len(keys) > 1:
+        # Each record is visited once, while it is in the cache.
+        cells = list(chain.from_iterable(map(itemgetter(*keys), records)))
+        return {key: to_array(cells[place :: len(keys)]) for place, key in enumerate(keys)}
     if len(keys) < _FEW_FIELDS or len(keys) * len(records) <= 8 * sum(map(len, records)):
         return {key: to_array([record.get(key) for record in records]) for key in keys}
     # Most cells are empty, so visit only the others.

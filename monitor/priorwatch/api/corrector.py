@@ -23,7 +23,8 @@ from priorwatch.engine.records import Policy
 from priorwatch.engine.rows.events import Coded, Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, rows_by_model
 from priorwatch.engine.rows.probabilities import RANGES, probabilities
-from priorwatch.engine.scorer import NO_POLICY, Calibrated, decide_raw, prepare
+from priorwatch.engine.scored import NO_POLICY, Calibrated
+from priorwatch.engine.scorer import decide_raw, prepare
 from priorwatch.errors import InputError
 from priorwatch.runtime.reading.numbers import as_names
 

@@ -23,7 +23,7 @@ from priorwatch.engine.convertible import Records
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Alert, Command, Policy, Status, Timeline, Update
 from priorwatch.engine.reference.baseline import Baseline, dump_baselines
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
 from priorwatch.errors import InputError
 from priorwatch.runtime.daemon.history import History
 from priorwatch.runtime.reading.columns import Decoder

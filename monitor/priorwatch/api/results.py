@@ -14,7 +14,7 @@ from priorwatch.api.reader import Batch
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.convertible import Tabular
 from priorwatch.engine.records import Alert, Policy, Timeline
-from priorwatch.engine.scorer import AUDIT_COLUMNS, NO_POLICY, Scored
+from priorwatch.engine.scored import AUDIT_COLUMNS, NO_POLICY, Scored
 from priorwatch.errors import InputError
 from priorwatch.runtime.timelines import timeline_columns
 from priorwatch.words import count

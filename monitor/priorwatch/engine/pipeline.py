@@ -23,7 +23,8 @@ from priorwatch.engine.reference.audit import keys_of, keys_of_rows
 from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME, Events
 from priorwatch.engine.rows.summary import UNDECIDED, Labelled
-from priorwatch.engine.scorer import Calibrated, Scored, prepare
+from priorwatch.engine.scored import Calibrated, Scored
+from priorwatch.engine.scorer import prepare
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
 

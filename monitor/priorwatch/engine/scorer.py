@@ -1,111 +1,28 @@
 """The stateless scorer: a batch, baselines and policies in; corrected rows and summaries out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from priorwatch.arrays import Bools, Floats, Ints
+from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.alerts.unknown_keys import may_begin
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.policy.rules import RuleTable, first_policies
 from priorwatch.engine.records import Policy
-from priorwatch.engine.reference.audit import NO_KEY, audit_draws, keys_of
+from priorwatch.engine.reference.audit import NO_KEY, keys_of
 from priorwatch.engine.reference.input_profile import bin_rows
-from priorwatch.engine.rows.bins import UNREAD, Bytes
+from priorwatch.engine.rows.bins import UNREAD
 from priorwatch.engine.rows.events import NO_TIME, Coded, Events
 from priorwatch.engine.rows.keys import DEFAULT_MODEL, LONGEST_KEY, rows_by_model
 from priorwatch.engine.rows.probabilities import probabilities
-from priorwatch.engine.rows.summary import NO_MODEL, Labelled, Summary
+from priorwatch.engine.rows.summary import NO_MODEL, Summary
+from priorwatch.engine.scored import NO_POLICY, Calibrated, Scored
 
-NO_POLICY = -1
-"""The policy of a row that was decided on its raw scores."""
-AUDIT_COLUMNS = ("audit", "audit_probability")
-"""What outputs gain under an audit. Each is also the name of an attribute of the rows."""
 _MOST_UNKNOWN = 16
 """Models without a baseline that one batch reports by name."""
-
-
-@dataclass(frozen=True)
-class Calibrated:
-    """One model's accepted rows, before any policy."""
-
-    model: Model
-    rows: Ints
-    """Their places in the batch, ascending."""
-    raw: Floats
-    calibrated: Floats
-    segment: Ints
-    """Each row's segment: 0, or ``i`` for ``baseline.segments[i - 1]``."""
-    labels: Ints
-    fields: Mapping[str, Floats]
-    ts: Ints
-    pooled: Floats
-    """As ``calibrated``, but without any segment's own bias: what the learner is told."""
-    inputs: Bytes | None = field(default=None, kw_only=True)
-    """The bins of the watched inputs."""
-    keys: Ints | None = field(default=None, kw_only=True)
-    """Hashes of their ids, if those are read."""
-    audit_probability: Floats | None = field(default=None, kw_only=True)
-
-    @property
-    def audit(self) -> Bools | None:
-        """Which rows to send for labelling; None without an audit."""
-        if self.keys is None or self.audit_probability is None:
-            return None
-        return audit_draws(self.keys) < self.audit_probability
-
-    def keyed(self, keys: Ints, catalog: Catalog) -> "Calibrated":
-        """These rows with their keys. One without an id cannot be audited."""
-        design = catalog.audits.get(self.model.baseline.fingerprint)
-        chances = design and design.probabilities(self.calibrated) * (keys != NO_KEY)
-        return replace(self, keys=keys, audit_probability=chances)
-
-    def for_labels(self, decision: Ints) -> Labelled:
-        """What a label needs to know of each row. They must have their keys."""
-        assert self.keys is not None
-        model, size, audit = self.model, len(self.rows), self.audit
-        rows = Labelled.unlabelled(
-            model.name, model.baseline.fingerprint, self.pooled, self.ts, self.keys
-        )
-        return replace(
-            rows,
-            raw=self.raw[:, 1] if self.raw.shape[1] == 2 else self.raw.max(axis=1),
-            fields=np.array([self.fields[name] for name in model.fields]).reshape(-1, size).T,
-            decision=decision,
-            inputs=self.inputs,
-            audit=rows.audit if audit is None else audit * np.asarray(self.audit_probability),
-        )
-
-    def under(self, table: RuleTable, index: Ints) -> "Scored":
-        """Correct and decide each row by the policy at its index."""
-        corrected = table.correct(self.calibrated, index)
-        decision = table.decide(self.model, corrected, index, self.segment, self.fields)
-        return Scored(
-            **vars(self), corrected=corrected, decision=decision, policy=table.version[index]
-        )
-
-
-@dataclass(frozen=True)
-class Scored(Calibrated):
-    """One model's accepted rows, corrected and decided."""
-
-    corrected: Floats
-    decision: Ints
-    policy: Ints
-
-    @property
-    def actions(self) -> Sequence[int | str | bool]:
-        """What to publish for each value of ``decision``."""
-        costs = self.model.costs
-        return self.model.baseline.classes.values if costs.predicts_classes else costs.actions
-
-    @property
-    def uncorrected(self) -> bool:
-        """Whether the rows' own model has no baseline, so that ``model`` only stands in for it."""
-        return len(self.policy) > 0 and bool(self.policy[0] == NO_POLICY)
 
 
 class Prepared(NamedTuple):
@@ -189,14 +106,15 @@ def prepare(events: Events, catalog: Catalog) -> Prepared:
             strays.append(rows[unreadable[rows]])
             if not len(rows := rows[~unreadable[rows]]):
                 continue
+        readable = rows[~unreadable[rows]] if events.faults else rows
         if model := catalog.find(key):
-            _prepare_model(events, model, rows, rows[~unreadable[rows]], ts, batch)
+            _prepare_model(events, model, rows, readable, ts, batch)
             continue
         if models := catalog.stand_ins(key):
-            alike.setdefault(id(models[0]), (models, []))[1].append(rows[~unreadable[rows]])
+            alike.setdefault(id(models[0]), (models, []))[1].append(readable)
         else:
             reason = f"the model has no baseline: {key[:LONGEST_KEY]!r}"
-            batch.rejects.update(dict.fromkeys(rows[~unreadable[rows]].tolist(), reason))
+            batch.rejects.update(dict.fromkeys(readable.tolist(), reason))
         if (unknown := unknown + 1) <= _MOST_UNKNOWN:
             batch.summaries.append(_among(key[:LONGEST_KEY], rows, ts))
         else:
@@ -301,33 +219,39 @@ def _prepare_model(
             )
         )
 
-    def spread(values: NDArray[Any], blank: int = 0) -> NDArray[Any]:
-        """With a place for each rejected row."""
-        if len(rows) == len(offered):
-            return values
-        every = np.full((len(offered), *values.shape[1:]), blank, values.dtype, order="F")
-        every[place] = values
-        return every
-
     sent = model.fields if model.limits.review_capacity else ()
     costs = np.empty((len(rows), len(sent)))
     for column, name in enumerate(sent if len(rows) else ()):
         costs[:, column] = fields[name]
+    cell, rejected = baseline.cells(calibrated), np.zeros(len(rows), bool)
+    if len(rows) < len(offered):
+        calibrated, cell, costs = (_spread(a, place, offered) for a in (calibrated, cell, costs))
+        rejected = _spread(rejected, place, offered, True)
+        binned = None if binned is None else _spread(binned, place, offered, UNREAD).copy("C")
     summary = Summary(
         model=model.name,
         baseline=baseline.fingerprint,
-        calibrated=spread(calibrated),
+        calibrated=calibrated,
         ts=ts[offered],
-        cell=spread(baseline.cells(calibrated)),
+        cell=cell,
         segment=offered_segments.astype(np.int32),
         counts=np.ones(len(offered), np.int32),
-        rejected=spread(np.zeros(len(rows), bool), True),
-        costs=spread(costs),
+        rejected=rejected,
+        costs=costs,
         unknown_segments=tuple(unknown_segments),
-        inputs=None if binned is None else np.ascontiguousarray(spread(binned, UNREAD)),
+        inputs=binned,
         binning=watched.digest if watched and binned is not None else "",
     )
     batch.summaries.append(summary)
+
+
+def _spread(
+    values: NDArray[Any], place: slice | Ints, offered: Ints, blank: int = 0
+) -> NDArray[Any]:
+    """With a place for each rejected row."""
+    every = np.full((len(offered), *values.shape[1:]), blank, values.dtype, order="F")
+    every[place] = values
+    return every
 
 
 def _among(key: str, rows: Ints, ts: Ints) -> Summary:

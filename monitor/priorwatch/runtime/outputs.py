@@ -10,7 +10,7 @@ import pyarrow as pa
 from priorwatch.arrays import Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.rows.events import NO_TIME
-from priorwatch.engine.scorer import AUDIT_COLUMNS, NO_POLICY, Scored
+from priorwatch.engine.scored import AUDIT_COLUMNS, NO_POLICY, Scored
 from priorwatch.runtime.reading.columns import find
 from priorwatch.runtime.reading.logfile import Chunk
 from priorwatch.runtime.reading.numbers import as_text, is_numeric

@@ -6,10 +6,11 @@ import pytest
 
 from priorwatch.config import load_config
 from priorwatch.engine.scorer import PolicyBook, score
+from priorwatch.runtime.daemon.annotating import Annotators
 from priorwatch.runtime.loading import load_catalog
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.layouts import Unpacker
-from priorwatch.runtime.reading.messages import Annotators, parse_messages
+from priorwatch.runtime.reading.messages import parse_messages
 from priorwatch.settings.input import InputSettings
 from tests.support.deployment import write_baseline
 

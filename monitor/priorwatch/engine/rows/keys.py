@@ -1,5 +1,7 @@
 """Which model each event belongs to."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from priorwatch.arrays import Ints, order_by
@@ -22,7 +24,8 @@ def rows_by_model(events: Events, unnamed: str = DEFAULT_MODEL) -> dict[str, Int
     if events.version is not None:
         codes += events.version.codes + 1
     order = order_by(codes)
-    groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else []
+    ends = np.flatnonzero(np.diff(codes[order], prepend=-1, append=-1)).tolist()
+    groups = [order[start:stop] for start, stop in pairwise(ends)]
     found: dict[str, Ints] = {}
     for rows in sorted(groups, key=lambda rows: int(rows[0])):
         name, version = divmod(int(codes[rows[0]]), len(versions))

@@ -19,7 +19,7 @@ def binary_probabilities(score: Floats, scale: Scale) -> Floats:
     """``(n, 2)`` probabilities from valid scores of the positive class."""
     if scale == "logit":
         return softmax(np.stack([np.zeros(len(score)), score]).T)
-    return two_columns(np.clip(score if scale == "probability" else score / 100, 0, 1))
+    return two_columns((score if scale == "probability" else score / 100).clip(0, 1))
 
 
 def probabilities(

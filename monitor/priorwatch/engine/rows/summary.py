@@ -56,10 +56,8 @@ class _Rows:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """The rows of ``parts``, one after another."""
-        arrays = [part._arrays() for part in parts]
-        return parts[0]._with(
-            {name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]}
-        )
+        names = parts[0]._arrays()
+        return parts[0]._with({n: np.concatenate([getattr(p, n) for p in parts]) for n in names})
 
     def encode(self, max_bytes: int) -> bytes:
         """Bytes for a message, thinned uniformly at random if all the rows would not fit."""

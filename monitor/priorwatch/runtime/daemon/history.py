@@ -17,7 +17,7 @@ from priorwatch.runtime.daemon.past import Past, add_reasons, reasons_of
 
 if TYPE_CHECKING:
     from priorwatch.engine.catalog import Catalog
-    from priorwatch.engine.scorer import Scored
+    from priorwatch.engine.scored import Scored
 
 
 @dataclass

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from priorwatch.config import Config
     from priorwatch.engine.catalog import Catalog
     from priorwatch.engine.records import Policy, Status, Update
-    from priorwatch.engine.scorer import Scored
+    from priorwatch.engine.scored import Scored
     from priorwatch_connectors.hooks.base import DeliveryError, Record
 
 log = structlog.get_logger()

@@ -9,7 +9,7 @@ import numpy as np
 from priorwatch.arrays import Bools, Floats, Ints
 from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.rows.events import NO_TIME
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
 from priorwatch.metrics import ProbabilityLoss, ScoreHistogram
 from priorwatch.metrics.figures import Figures
 from priorwatch.runtime.offline.tally import RULES, Outcomes, Tally

@@ -17,7 +17,7 @@ from priorwatch.arrays import Floats, Ints, order_by
 from priorwatch.engine.catalog import Model
 from priorwatch.engine.rows.events import Events
 from priorwatch.engine.rows.keys import LONGEST_KEY, rows_by_model
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
 from priorwatch.metrics.comparison import Sums, compare
 from priorwatch.runtime.offline.tally import paid, sides
 

@@ -13,7 +13,7 @@ from priorwatch.engine.causes.tallies import Tallies, add_moments, as_bytes, los
 from priorwatch.engine.records import Timeline
 from priorwatch.engine.reference.input_profile import InputProfile
 from priorwatch.engine.rows.bins import MISSING, Bytes
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
 from priorwatch.runtime.timelines import TimelineTable
 from priorwatch_connectors.files.tables import TableWriter
 

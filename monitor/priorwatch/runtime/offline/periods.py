@@ -11,7 +11,7 @@ from priorwatch.engine.catalog import Catalog, Model
 from priorwatch.engine.records import Timeline
 from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME, Coded
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
 from priorwatch.errors import InputError
 from priorwatch.runtime.offline.period_figures import Figures, Known, PeriodRows, figures
 

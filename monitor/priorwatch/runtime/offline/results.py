@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from priorwatch.engine.catalog import Catalog
 from priorwatch.engine.reference.overlap import Overlap
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
 from priorwatch.runtime.offline.backtest import Backtest
 from priorwatch.runtime.offline.canary import Canaries, by_own_name
 from priorwatch.runtime.outputs import ScoreTable, encode_lines, reject_records

@@ -202,11 +202,10 @@ class Decoder:
         self, records: list[dict[str, Any]], faults: Mapping[int, str] | None = None
     ) -> Events:
         """Decode JSON objects. Stand ``{}`` and a fault in for one that could not be parsed."""
-        columns = nested_columns(records, self.paths, self.uses) | to_columns(records, self.uses)
-        if self.inputs:
-            inner = [name for name in self.inputs if "." in name]
-            flat = to_columns(records, lambda name: _loose(name) in self._inputs)
-            columns = flat | nested_columns(records, inner, inner.__contains__) | columns
+        inner = [name for name in self.inputs if "." in name]
+        columns = nested_columns(records, inner, inner.__contains__)
+        columns |= nested_columns(records, self.paths, self.uses)
+        columns |= to_columns(records, lambda name: self.uses(name) or _loose(name) in self._inputs)
         return self.decode(columns, len(records), faults)
 
     def decode(

@@ -16,6 +16,7 @@ from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.records import Policy, Update
 from priorwatch.engine.stored.codec import pack, unpack
 from priorwatch.errors import InputError
+from priorwatch.runtime.daemon.annotating import Annotators
 from priorwatch.runtime.daemon.follow.commands import Answer, Mailbox
 from priorwatch.runtime.daemon.follow.feed import Feed, FeedState
 from priorwatch.runtime.daemon.follow.formats import CsvBatch, JsonBatch
@@ -25,7 +26,7 @@ from priorwatch.runtime.daemon.overview import Lookout
 from priorwatch.runtime.daemon.past import Chronicle, reasons_of
 from priorwatch.runtime.daemon.services import Services
 from priorwatch.runtime.outputs import ScoreTable, encode_lines
-from priorwatch.runtime.reading.messages import Annotators, catalog_decoder
+from priorwatch.runtime.reading.messages import catalog_decoder
 from priorwatch.runtime.reading.needs import label_decoder, needed_columns
 from priorwatch.runtime.reading.span import stream_span
 from priorwatch_connectors.follow.store import Store

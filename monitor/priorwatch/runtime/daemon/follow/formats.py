@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 from priorwatch.arrays import Ints
 from priorwatch.engine.rows.events import Events
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
+from priorwatch.runtime.daemon.annotating import Annotators
 from priorwatch.runtime.outputs import ScoreTable, reject_records
 from priorwatch.runtime.reading.columns import Decoder
 from priorwatch.runtime.reading.layouts import Unpacker
 from priorwatch.runtime.reading.logfile import Chunk
-from priorwatch.runtime.reading.messages import Annotators, Parsed, parse_messages
+from priorwatch.runtime.reading.messages import Parsed, parse_messages
 from priorwatch.runtime.reading.span import taken
 from priorwatch_connectors.follow.source import MAX_LINE_BYTES
 

@@ -14,13 +14,14 @@ import numpy as np
 from priorwatch.arrays import Ints
 from priorwatch.engine.rows.events import NO_TIME, Events
 from priorwatch.engine.scorer import PolicyBook, Scoring, score
+from priorwatch.runtime.daemon.annotating import Annotators
 from priorwatch.runtime.daemon.kafka.backlog import BATCH_BYTES
 from priorwatch.runtime.daemon.kafka.clocks import Clocks
 from priorwatch.runtime.daemon.kafka.ordering import merge_times
 from priorwatch.runtime.daemon.kafka.topics import connection_of
 from priorwatch.runtime.daemon.kafka.worker import Worker
 from priorwatch.runtime.reading.layouts import Unpacker
-from priorwatch.runtime.reading.messages import Annotators, Parsed, catalog_decoder, parse_messages
+from priorwatch.runtime.reading.messages import Parsed, catalog_decoder, parse_messages
 from priorwatch_connectors.kafka import Headers, Messages, Producer
 
 MOST_PREDICTIONS = 100_000

@@ -20,7 +20,7 @@ from priorwatch.engine.reference.audit import keys_of
 from priorwatch.engine.rows.clock import MICROSECOND
 from priorwatch.engine.rows.events import NO_TIME, Coded
 from priorwatch.engine.rows.summary import Labelled
-from priorwatch.engine.scorer import Scored
+from priorwatch.engine.scored import Scored
 from priorwatch.runtime.daemon.kafka import wire
 from priorwatch.runtime.daemon.kafka.batches import MessageReader
 from priorwatch.runtime.daemon.kafka.control import Bulletin
