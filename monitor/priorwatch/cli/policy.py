@@ -1,6 +1,6 @@
 """``priorwatch policy``: show or overrule what a running daemon applies."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,8 +24,11 @@ _SHOWN_CLASSES = 5
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    actions = "; ".join(f"{name}: {text}" for name, text in _ACTIONS.items())
-    parser.add_argument("action", choices=_ACTIONS, help=actions)
+    parser.formatter_class = RawDescriptionHelpFormatter
+    parser.description = "\n  ".join(
+        [f"{parser.description}\n", *(f"{name:10}{text}" for name, text in _ACTIONS.items())]
+    )
+    parser.add_argument("action", choices=_ACTIONS, metavar="ACTION", help="one of the above")
     parser.add_argument("--model", metavar="NAME", help="needed if there are several")
     parser.add_argument("--segment", metavar="NAME", help="default: the whole model")
     parser.add_argument("--prior", metavar="CLASS=SHARE,...", help="for pin, such as fraud=0.05")

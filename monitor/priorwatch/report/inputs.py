@@ -41,7 +41,7 @@ def input_lines(baseline: Baseline) -> list[str]:
         for kind, names in groups.items()
     ]
     watched = count(len(profile.names) if profile else 0, "input")
-    return ["", f"watching {watched}, if live events have them (--inputs chooses):", *lines]
+    return ["", f"watching {watched} in live events (--inputs chooses):", *lines]
 
 
 def inputs_section(model: Population, charts: int) -> Part:

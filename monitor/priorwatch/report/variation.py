@@ -14,8 +14,8 @@ def normal_variation(baseline: Baseline) -> list[str]:
     if not envelope.ordered[0]:
         return [
             "The reference's rows vary no more than shuffled ones would, so how far normal traffic "
-            "wanders will be learnt from the live stream. If they are not in time order, sort them "
-            "and fit again."
+            "wanders will be learnt from the live stream. A shuffled log shows more once it is in "
+            "time order."
         ]
     k = 1 if len(names) == 2 else int(prior.argmax())
     subject, said = f"mean probability of class {clip(names[k])}", []

@@ -54,7 +54,12 @@ COSTS: Flags = (
     ("--cost-fn", "costs.fn", "COST", "the cost of missing a positive (default: 1)"),
 )
 MONITOR: Flags = (
-    ("--false-alarms", "monitor.false_alarms", "BUDGET", 'default: "one per 20 million rows"'),
+    (
+        "--false-alarms",
+        "monitor.false_alarms",
+        "BUDGET",
+        'how rare they must be (default: "one per 20 million rows")',
+    ),
     ("--min-change", "monitor.min_change", "SHARE", "move in odds worth an alert (default: 0.2)"),
     ("--tolerance", "monitor.tolerance", "LOGITS", "calibration error that is not a shift"),
     ("--window", "monitor.window", "DURATION", "the longest block in event time (default: 1h)"),

@@ -56,7 +56,10 @@ def fit_baselines(
             failures.append(str(error) if key == DEFAULT_MODEL else f"model {key!r}: {error}")
     if not baselines:
         raise InputError(failures[0])
-    next(iter(baselines.values())).warnings.extend(f"left out {cause}" for cause in failures)
+    warnings = next(iter(baselines.values())).warnings
+    warnings += [f"left out {cause}" for cause in failures]
+    if events.untimed:
+        warnings.append(f"unreadable times show no daily or weekly rhythm: {events.untimed}")
     return baselines
 
 

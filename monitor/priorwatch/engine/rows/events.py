@@ -88,6 +88,8 @@ class Events:
     faults: Mapping[int, str] = field(default_factory=dict)
     """Why the reader refused a row, by its index. The engine adds its own reasons."""
     inputs: InputColumns | None = None
+    untimed: str = ""
+    """Why some of a reference's times could not be read. Its rows are of use without them."""
 
     def __len__(self) -> int:
         scores = self.score if self.score is not None else self.class_scores
@@ -103,7 +105,7 @@ class Events:
                 return {name: cut(values) for name, values in column.items()}
             return None if column is None else column[start:stop]
 
-        whole = ("class_names", "faults", "inputs")
+        whole = ("class_names", "faults", "inputs", "untimed")
         columns = {name: cut(column) for name, column in vars(self).items() if name not in whole}
         faults = {row - start: why for row, why in self.faults.items() if start <= row < stop}
         inputs = self.inputs and _SomeInputs(self.inputs, np.arange(start, min(stop, len(self))))

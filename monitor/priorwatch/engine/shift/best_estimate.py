@@ -39,6 +39,13 @@ class Shares(NamedTuple):
     above: Floats
     """How far the truth may be from the mean of those probabilities, over many rows."""
 
+    def stretch(self, reach: Floats, behind: Bools) -> None:
+        """Widen the intervals to ``reach``, where the estimate is ``behind``."""
+        np.maximum(self.below, self.estimate - reach, out=self.below, where=behind)
+        np.maximum(self.above, reach - self.estimate, out=self.above, where=behind)
+        np.minimum(self.low, reach, out=self.low, where=behind)
+        np.maximum(self.high, reach, out=self.high, where=behind)
+
     def unbounded(self, broken: Bools) -> "Shares":
         """Open the intervals where the scores are ``broken``, and so say nothing of the shares."""
         self.low[broken], self.high[broken] = 0, 1

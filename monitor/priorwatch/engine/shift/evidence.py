@@ -133,11 +133,7 @@ class Evidence:
         factors = self._shrink(blocks, signs, checked)
         recent = FULL_ROWS[RECENT] / effect
         shares = best_estimate(signs, factors, readings.level, recent, baseline, readings.wandering)
-        behind = (track.reach != track.estimate) & ~readings.wandering[:, None]
-        np.maximum(shares.below, shares.estimate - track.reach, out=shares.below, where=behind)
-        np.maximum(shares.above, track.reach - shares.estimate, out=shares.above, where=behind)
-        np.minimum(shares.low, track.reach, out=shares.low, where=behind)
-        np.maximum(shares.high, track.reach, out=shares.high, where=behind)
+        shares.stretch(track.reach, (track.reach != track.estimate) & ~readings.wandering[:, None])
 
         signal = signals(
             readings,

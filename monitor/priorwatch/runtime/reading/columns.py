@@ -93,7 +93,7 @@ class Decoder:
         self._inputs = {_loose(name) for name in self.inputs}
         self._holders = {name.partition(".")[0] for name in self.inputs}
         self._known = known
-        self.reference = reference
+        self.reference, self.untimed = reference, ""
         names = [settings.score, settings.time, settings.label, settings.model, settings.version]
         names += [settings.segment, settings.predicted, settings.id if ids else "", *self.fields]
         names += ["audit", "audit_probability"] * audits
@@ -236,10 +236,10 @@ class Decoder:
             score = np.full(rows, np.nan)
         if classes:
             class_scores = np.stack([self._scores(columns[name]) for name in classes.values()]).T
+        untimed: dict[int, str] = {}
         if (column := get(settings.time)) is not None:
-            times = as_times(column, settings)
-            if not self.reference:
-                _refuse(faults, settings.time, column, times == NO_TIME, time_advice)
+            times, reasons = as_times(column, settings), untimed if self.reference else faults
+            _refuse(reasons, settings.time, column, times == NO_TIME, time_advice)
         ids = get(settings.id) if self.ids else None
         audit = None
         if self.audits and get("audit_probability") is not None and (marks := names("audit")):
@@ -262,6 +262,7 @@ class Decoder:
             audit=audit,
             fields={name: amounts(name) for name in self.fields},
             faults=faults,
+            untimed=next(iter(untimed.values()), self.untimed),
             inputs=None
             if settings.inputs == "none"
             else TableInputs(columns, rows, settings.decimal, self._offered, find),

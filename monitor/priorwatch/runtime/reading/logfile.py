@@ -128,10 +128,12 @@ def fit_decoder(decoder: Decoder, rows: Rows, needs: Collection[str] = ("score",
     if time := find(settings.time, columns):
         try:
             settled["date_order"] = date_order(columns[time], settings.model_copy(update=settled))
-        except InputError:
+        except InputError as error:
             if not decoder.reference:
                 raise
-            settled["time"] = ""
+            decoder = decoder.changed(**settled, time="")
+            decoder.untimed = str(error)
+            return decoder
     return decoder.changed(**settled)
 
 

@@ -55,5 +55,6 @@ def joined(batches: Iterable[Events]) -> Events:
             for name in parts[0].fields
             if not np.isnan(values := np.concatenate([part.fields[name] for part in parts])).all()
         },
+        untimed=next((part.untimed for part in parts if part.untimed), ""),
         faults={span.start + row: why for span, part in spans for row, why in part.faults.items()},
     )
