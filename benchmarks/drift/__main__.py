@@ -25,6 +25,7 @@ SIMULATED = (
     tracking.intervals,
     inputs.moved_inputs,
     inputs.many_classes,
+    inputs.weak_gain,
     inputs.hiding,
     segments.segments,
     traffic.bursts,

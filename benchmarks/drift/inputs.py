@@ -1,4 +1,4 @@
-"""Harm when the inputs move but the model stays right: the best correction is none."""
+"""Drift that passes for a new prior, where the best correction is none; and what caution costs."""
 
 from itertools import product
 
@@ -7,10 +7,11 @@ from scipy.special import expit, logit, softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.drift.common import cost, fit, row
+from benchmarks.drift.common import corrected_by, cost, fit, log_loss, row
 from benchmarks.drift.real import grade
 from priorwatch.costs import CostMatrix
-from tests.support.streams import catalog, events, run
+from priorwatch.stats.correction import normalise
+from tests.support.streams import catalog, events, run, simulated, steps
 
 MODELS = {
     "logistic": LogisticRegression(),
@@ -84,3 +85,20 @@ def many_classes(options):
         cost, loss = np.max(ratios, axis=0)
         what = f"{classes} classes, R2 {baseline.quality['r2']:.2f}, moved inputs"
         row(f"{what}: worst cost; log loss", f"{cost:.3f}; {loss:.3f}")
+
+
+def weak_gain(options):
+    """The price of that caution, when one of several classes truly becomes five times as likely."""
+    for classes, separation in ((3, 1), (3, 1.5), (3, 2), (10, 1.5), (10, 2), (10, 2.5)):
+        old = np.full(classes, 1 / classes)
+        new = normalise(old * np.append(5, np.ones(classes - 1)))
+        baseline, scores, labels = simulated(
+            old, steps((new, 60_000)), separation, seed=options.seed
+        )
+        result = run(catalog(baseline), events(scores))
+        before, ours, best = (
+            log_loss(each, labels)
+            for each in (result.calibrated, result.corrected, corrected_by(result, baseline, new))
+        )
+        what = f"{classes} classes, R2 {baseline.quality['r2']:.2f}, a true shift: gain kept"
+        row(what, f"{(before - ours) / (before - best):.0%}")

@@ -108,11 +108,10 @@ def test_the_last_few_rows_are_not_charted_as_a_rate(tmp_path):
 @pytest.mark.parametrize(
     ("time", "advice"), [("05/03/2024", "--date-order"), ("soon", "--time-format")]
 )
-def test_a_reference_is_fitted_without_times_that_cannot_be_read_and_says_so(time, advice, capsys):
+def test_a_reference_is_fitted_without_times_that_cannot_be_read_and_says_so(time, advice):
     table = pq.read_table("reference.parquet")
     pq.write_table(table.append_column("ts", pa.repeat(time, len(table))), "reference.parquet")
 
-    assert priorwatch("fit", "reference.parquet") == 0
+    warning = priorwatch("fit", "reference.parquet").err
 
-    warning = capsys.readouterr().err
     assert "unreadable times" in warning and advice in warning and time in warning

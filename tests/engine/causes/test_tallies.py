@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
-from priorwatch.engine.causes.tallies import add_moments, fade, moments_of, tally
+from priorwatch.engine.causes.tallies import add_moments, as_bytes, fade, moments_of, tally
 from priorwatch.engine.rows.bins import UNREAD
 
 pytestmark = pytest.mark.twin
@@ -55,3 +55,13 @@ def test_fading_totals_are_a_first_order_filter_that_stops_short_of_zero():
 
     assert_allclose(found, np.maximum(lfilter([1], [1, -0.5], sums, axis=0), 1e-30))
     assert_array_equal(state, found[-1])
+
+
+def test_a_row_is_its_codes_and_then_the_root_of_each_groups_score():
+    rng = np.random.default_rng(0)
+    codes, scores = rng.integers(255, size=(500, 3), dtype=np.uint8), rng.dirichlet([0.2] * 5, 500)
+    groups = np.array([2, 0, 1, 2, 2])
+
+    rows = as_bytes(codes, scores, groups)
+
+    assert (rows == np.hstack([codes, np.rint(255 * np.sqrt(scores @ np.eye(3)[groups]))])).all()
