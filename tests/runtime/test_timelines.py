@@ -8,7 +8,7 @@ from priorwatch_connectors.files.tables import TableWriter
 
 
 def test_blocks_that_waited_come_out_whole_and_in_order_by_model(tmp_path):
-    rows = np.arange(50_000)
+    rows = np.arange(600_000)
     with TableWriter(path := tmp_path / "timeline.parquet") as writer:
         table = TimelineTable(writer)
         for part in np.split(rows, 500):

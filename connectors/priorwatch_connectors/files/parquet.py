@@ -12,8 +12,8 @@ from priorwatch_connectors.files.arrow import nested_members, plain_column
 from priorwatch_connectors.files.records import MAX_FIELDS
 from priorwatch_connectors.files.rows import Rows, distinct_names
 
-BATCH_ROWS = 1 << 17
-BATCH_CELLS = 1 << 19
+BATCH_ROWS = 1 << 18
+BATCH_CELLS = 1 << 21
 LEAST_ROWS = 2048
 """Below this, handling each column of a wide file would cost more than its values do."""
 BATCH_BYTES = 32 << 20

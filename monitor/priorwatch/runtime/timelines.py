@@ -11,7 +11,7 @@ from priorwatch.engine.rows.events import Coded
 from priorwatch.runtime.outputs import float_column, time_column
 from priorwatch_connectors.files.tables import TableWriter
 
-_CELLS_PER_WRITE, _MOST_CELLS = 2**14, 2**23
+_CELLS_PER_WRITE, _MOST_CELLS = 2**19, 2**23
 _ARRAY_CELLS = 16
 """What an array takes in memory beside its values."""
 

@@ -25,11 +25,12 @@ class Tallies(NamedTuple):
 
 def as_bytes(codes: Bytes, calibrated: Floats, groups: Ints) -> Bytes:
     """Rows from ``(n, inputs)`` codes and ``(n, K)`` scores."""
-    rows = np.empty((len(codes), codes.shape[1] + int(groups.max()) + 1), np.uint8)
-    totals = np.zeros((rows.shape[1] - codes.shape[1], len(codes)))
-    for k, group in enumerate(groups.tolist()):
-        totals[group] += calibrated[:, k]
-    _as_bytes(np.ascontiguousarray(codes), totals, rows)
+    inputs, size = codes.shape[1], int(groups.max()) + 1
+    rows = np.empty((len(codes), inputs + size), np.uint8)
+    rows[:, :inputs] = codes
+    for group in range(size):
+        total = sum(calibrated[:, k] for k in np.flatnonzero(groups == group))
+        rows[:, inputs + group] = np.sqrt(total) * 255 + 0.5
     return rows
 
 
@@ -60,17 +61,6 @@ def loss_of(calibrated: Floats, labels: Ints) -> Floats:
     own = calibrated[np.arange(len(labels)), labels]
     loss: Floats = (sum(column**2 for column in calibrated.T) + 1 - 2 * own) / 2
     return loss
-
-
-@kernel
-def _as_bytes(codes: Bytes, totals: Floats, rows: Bytes) -> None:
-    inputs = codes.shape[1]
-    for r in range(len(rows)):
-        for i in range(inputs):
-            rows[r, i] = codes[r, i]
-    for g in range(len(totals)):
-        for r in range(len(rows)):
-            rows[r, inputs + g] = np.sqrt(totals[g, r]) * 255 + 0.5
 
 
 @kernel

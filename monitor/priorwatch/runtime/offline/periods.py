@@ -111,10 +111,11 @@ class _Cutter:
         rows = PeriodRows._make(np.concatenate(column) for column in zip(*self._rows, strict=True))
         starts = self._starts(rows.ts)
         stop = len(rows.ts) if last else int(starts[-1])
-        self._rows = [PeriodRows._make(column[stop:].copy() for column in rows)]
+        self._rows = [PeriodRows._make(column[stop:].copy("F") for column in rows)]
         bounds = np.append(starts[starts < stop], stop)
-        # A few periods at a time, so that the tables by period and segment stay small.
-        step = max(min(2**20 // self._last.size, 2**16 * len(bounds) // (stop + 1)), 1)
+        # A few periods at a time, so that their scores, and the tables by segment, stay small.
+        at_once = max(2**17 // rows.calibrated.shape[1], 4096)
+        step = max(min(2**20 // self._last.size, at_once * len(bounds) // (stop + 1)), 1)
         for first in range(0, len(bounds) - 1, step):
             self._describe(rows, bounds[first : first + step + 1])
         self._held, self._done = self._held - stop, self._done + stop
