@@ -159,14 +159,14 @@ class InputHealth(Struct):
         self.accepted, self.rejected = int(accepted[-1]), int(read[-1] - accepted[-1])
 
     def restated(self, incidents: Incidents) -> list[Alert]:
-        """The open incidents, with a surge of rejects at its present share."""
+        """The open incidents, oldest first, with a surge of rejects at its present share."""
         alerts = dict(incidents.open)
         if last := alerts.get(REJECTS.key):
             share = self.share * _KEEP ** (self.accepted + self.rejected - self.read_then)
             message = f"{share:.0%}{last.message.partition('%')[2]}"
             details = last.details | {"share": round(share, 4)}
             alerts[REJECTS.key] = replace(last, message=message, details=details)
-        return list(alerts.values())
+        return sorted(alerts.values(), key=lambda alert: (alert.onset_row, alert.id))
 
     def held(self, rows: Ints, segments: Ints) -> Bools:
         """Whether a surge held each segment just before its row count was reached."""
