@@ -20,6 +20,7 @@ SIMULATED = (
     detection.stable,
     detection.budget,
     detection.delay,
+    detection.sudden_faults,
     detection.promises,
     tracking.tracking,
     tracking.intervals,

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from priorwatch.engine.shift import evidence, segments, shrinkage, signs
+from priorwatch.engine.shift import evidence, segments, shrinkage, signals, signs
 from priorwatch.engine.shift.online_em import Tracker
 
 
@@ -46,4 +46,5 @@ WITHOUT = {
     "dead_zone": patch.object(shrinkage, "_LEAST_MOVE", 0.0),
     "floor": patch.object(shrinkage, "LEAST_ODDS", 0.0),
     "borrowing": patch.object(segments, "borrow", lambda own, *rest: own),
+    "hold": patch.object(signals, "_SUDDEN", np.inf),
 }

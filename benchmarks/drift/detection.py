@@ -1,9 +1,11 @@
 """False alarms on stable streams, and delay against river's ADWIN."""
 
+from itertools import product
+
 import numpy as np
 from river.drift import ADWIN
 
-from benchmarks.drift.common import balanced_costs, cost, geometric_mean, verdict
+from benchmarks.drift.common import balanced_costs, cost, geometric_mean, row, verdict
 from priorwatch.engine.pipeline import Engine
 from priorwatch.engine.shift.detectability import detectability
 from priorwatch.settings.monitor import MonitorSettings
@@ -95,10 +97,10 @@ def alert_delay(baseline, scores, calm):
 def adwin_delay(scores):
     """ADWIN's false alarms before the shift are not held against it."""
     detector = ADWIN()
-    for row, score in enumerate(scores.tolist()):
+    for place, score in enumerate(scores.tolist()):
         detector.update(score)
-        if detector.drift_detected and row >= CALM_ROWS:
-            return row + 1 - CALM_ROWS
+        if detector.drift_detected and place >= CALM_ROWS:
+            return place + 1 - CALM_ROWS
     return np.inf
 
 
@@ -116,6 +118,21 @@ def delay(options):
         print(f"  {old:.1%} -> {new:.1%}, d {separation}: {ours:.0f} rows, ADWIN {theirs:.0f}")
     ratio = geometric_mean(ratios)
     verdict("Median delay over ADWIN's, geometric mean", f"{ratio:.2f}", "0.8", ratio <= 0.8)
+
+
+def sudden_faults(options):
+    """A scorer breaks, at each row of a block in turn. No alert should blame the prior."""
+    miscalled, rng = [], np.random.default_rng(options.seed)
+    faults = (lambda x: 1 - x, lambda x: 0 * x + 0.99, lambda x: rng.random(len(x)))
+    for prior, fault in product((0.005, 0.02, 0.1), faults):
+        baseline, scores, _ = simulated(prior, steps((prior, 32 * 2600)), seed=rng)
+        for start, own in enumerate(np.split(scores, 32), 2048):
+            result = run(catalog(baseline), events(np.append(own[:start], fault(own[start:]))))
+            miscalled.append(bool(opened(result, "prior_shift")))
+    row(
+        "Scores flip, stick or turn to noise: runs called a prior shift",
+        f"{np.mean(miscalled):.0%}",
+    )
 
 
 def promises(options):

@@ -114,4 +114,4 @@ def test_a_reference_is_fitted_without_times_that_cannot_be_read_and_says_so(tim
 
     warning = priorwatch("fit", "reference.parquet").err
 
-    assert "unreadable times" in warning and advice in warning and time in warning
+    assert "without the times" in warning and advice in warning and time in warning

@@ -38,7 +38,12 @@ INPUT: Flags = (
     ("--version-column", "input.version", "COLUMN", "the model's version"),
     ("--segment", "input.segment", "COLUMN", "follow each value of this column separately"),
     ("--inputs", "input.inputs", "A,B,...", "the fields to watch, auto (default) or none"),
-    ("--positive", "input.positive", "LABEL", "the class whose probability the score is"),
+    (
+        "--positive",
+        "input.positive",
+        "LABEL",
+        "the class that the score is of (default: 1, true or yes)",
+    ),
     ("--scale", "input.scale", "SCALE", "probability (default), logit or percent"),
     ("--decimal", "input.decimal", "MARK", "the decimal mark: . or ,"),
     ("--date-order", "input.date_order", "ORDER", "day-first or month-first, for 01/02/2024"),
@@ -47,7 +52,7 @@ INPUT: Flags = (
     ("--format", "input.format", "FORMAT", "csv, jsonl or parquet (default: by content)"),
     ("--delimiter", "input.delimiter", "CHAR", "default: comma, semicolon, tab or bar"),
     ("--encoding", "input.encoding", "NAME", "of text files (default: utf-8)"),
-    ("--batch-rows", "input.batch_rows", "ROWS", "the most rows read at a time"),
+    ("--batch-rows", "input.batch_rows", "ROWS", "the most read at a time (default: 600,000)"),
 )
 COSTS: Flags = (
     ("--cost-fp", "costs.fp", "COST", "the cost of flagging a negative (default: 1)"),

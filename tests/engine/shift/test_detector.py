@@ -22,7 +22,7 @@ class Onsets:
         own = {name: field[s] for name, field in guard._asdict().items()}
         self.guard, self.p = Guard(**own | {"material": guard.material}), reference
         self.ratios, self.places = np.zeros((0, self.guard.base.size + 1)), np.zeros((0, 2))
-        self.joint_prior, self.peak, self.last = reference, 0, np.zeros(2)
+        self.joint_prior, self.peak, self.last, self.whole = reference, 0, np.zeros(2), 0
 
     def weigh(self, block, effect, estimate):
         guard, watched = self.guard, block.scores[:, -len(self.guard.base) :, None]
@@ -39,7 +39,8 @@ class Onsets:
         shares = self.ratios * np.append(guard.worth * overshoot, guard.joint_worth)
         large = (np.abs(estimate - self.p) > guard.least).any()
         material, whole = np.append(np.tile(guard.material, len(guard.base)), large), shares.sum()
-        shrink = min(CAP / whole, 1)
+        growth = whole / max(self.whole, 1e-6) if self.whole < 1 else 0
+        shrink, self.whole = min(CAP / whole, 1), whole
         self.ratios *= shrink
         evidence = self.ratios.sum(axis=0)
         self.peak *= shrink
@@ -50,6 +51,7 @@ class Onsets:
             "lenient": evidence[:-1].mean() + evidence[-1] / 16,
             "strict": shrink * shares.sum(axis=0) @ material,
             "whole": whole,
+            "growth": growth,
             "onset_row": row,
             "onset_clock": clock,
         }

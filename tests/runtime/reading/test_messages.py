@@ -45,7 +45,10 @@ def test_fields_pass_through_as_they_were_spelt(correct):
 
 
 def test_an_events_own_decision_is_kept_beside_ours(correct):
-    own, _ = correct(b'{"score":0.99,"decision":"allow","input_decision":1.0}', b'{"score":0.1}')
+    own, other = correct(
+        b'{"score":0.99,"decision":"allow","input_decision":1.0}', b'{ "score": 0.1}'
+    )
+    assert other.startswith(b'{ "score": 0.1,')
     pairs = json.loads(own, object_pairs_hook=list)
     assert len(pairs) == len(event := dict(pairs))
     assert (event["decision"], event["input_input_decision"]) == (1, "allow")

@@ -59,7 +59,7 @@ def fit_baselines(
     warnings = next(iter(baselines.values())).warnings
     warnings += [f"left out {cause}" for cause in failures]
     if events.untimed:
-        warnings.append(f"unreadable times show no daily or weekly rhythm: {events.untimed}")
+        warnings.append(f"rows are used without the times that cannot be read: {events.untimed}")
     return baselines
 
 

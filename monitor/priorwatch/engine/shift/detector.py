@@ -33,6 +33,8 @@ class Levels(NamedTuple):
     """The evidence for a material shift; 1 spends the false-alarm budget."""
     whole: Floats
     """The same for any shift, before the cap."""
+    growth: Floats
+    """The factor by which this block multiplied it, if it was below 1; otherwise 0."""
     onset_row: Floats
     onset_clock: Floats
 
@@ -53,23 +55,24 @@ class Detector(NamedTuple):
     last_row: Floats
     """As the last block ended."""
     last_clock: Floats
+    last_whole: Floats
 
     @classmethod
     def at(cls, reference: Floats, guard: Guard, row: int) -> "Detector":
         """With no evidence, after ``row`` rows."""
         evidence, onset_row, onset_clock = np.zeros((3, *guard.base.shape))
-        joint, joint_row, joint_clock, peak, clock = np.zeros((5, len(reference)))
+        joint, joint_row, joint_clock, peak, clock, whole = np.zeros((6, len(reference)))
         return cls(
             *(evidence, onset_row, onset_clock),
             *(joint, joint_row, joint_clock, peak, reference.copy()),
-            *(np.full(len(reference), float(row)), clock),
+            *(np.full(len(reference), float(row)), clock, whole),
         )
 
     def test(
         self, blocks: Blocks, effect: Floats, estimates: Floats, reference: Floats, guard: Guard
     ) -> Levels:
         """Weigh the blocks, each under its design effect."""
-        levels = Levels._make(np.zeros((5, len(blocks.segment))))
+        levels = Levels._make(np.zeros((6, len(blocks.segment))))
         _test(self, blocks, effect, estimates, reference, guard, np.empty(_ALTERNATIVES), levels)
         return levels
 
@@ -187,7 +190,9 @@ def _test(
             _weigh_joint(state, blocks, block, estimates[b], reference[s], guard, out)
         out.onset_row[b] /= out.whole[b]
         out.onset_clock[b] /= out.whole[b]
+        out.growth[b] = out.whole[b] / max(state.last_whole[s], 1e-6) * (state.last_whole[s] < 1)
         state.last_row[s], state.last_clock[s] = blocks.row[b], now
+        state.last_whole[s] = min(out.whole[b], _CAP)
         if out.whole[b] > _CAP:
             _cap(state, s, b, out)
         # The joint alternative follows the estimate only while it gains, so that it too drains.

@@ -13,6 +13,8 @@ from priorwatch.engine.variation.windows import BEYOND, NEAR
 
 _DRAINED = 30.0
 """The mean likelihood ratio below which the evidence for a shift is gone."""
+_SUDDEN = 3e5
+"""Evidence that grows this much in one block is as often a fault upstream as a shift."""
 
 
 def signals(
@@ -27,7 +29,7 @@ def signals(
     draining = (lingering & (level >= NEAR) & material) | (shape >= NEAR)
     verdicts = {
         Signal.FAULT: gross | readings.stuck,
-        Signal.SHIFT: shifted,
+        Signal.SHIFT: shifted & (levels.growth < _SUDDEN),
         Signal.DRIFT: ~shifted & (shape == BEYOND),
         Signal.DOUBT: ~shifted & moved,
         Signal.UNSURE: moved | draining,

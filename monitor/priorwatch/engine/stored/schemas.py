@@ -81,7 +81,7 @@ RECORDS = {
         tallies:float[S,K,3,2] jump_variance:float[S,K] recent:float[S,K,3]""",
     "Detector": """evidence:float[S,w,16] onset_row:float[S,w,16] onset_clock:float[S,w,16]
         joint:float[S] joint_onset_row:float[S] joint_onset_clock:float[S] joint_peak:float[S]
-        joint_prior:share[S,K] last_row:float[S] last_clock:float[S]""",
+        joint_prior:share[S,K] last_row:float[S] last_clock:float[S] last_whole:float[S]""",
     "Lifecycle": """phase:int[S]{0:4} signal:int[S]{0:6} lasted:float[S] patience:float[S]
         news:int[S] since_news:float[S] since_break:float[S] pending:bool[S]""",
     "Traffic": "mixed:share[K] last_row:float[S] aim:share[K] variance:float[K]",

@@ -66,7 +66,8 @@ class _Annotator:
     def annotate(self, parts: list[Scored], bodies: list[bytes], records: list[Any]) -> list[bytes]:
         """Given just the bodies and records of these parts, which have the same actions."""
         if self._names & set().union(*records):
-            bodies = [self._make_way(body) for body in bodies]
+            clear = map(self._names.isdisjoint, records)
+            bodies = [b if ok else self._make_way(b) for b, ok in zip(bodies, clear, strict=True)]
         stages = (_joined(parts, stage)[:, self._shown] for stage in ("calibrated", "corrected"))
         scores, size = _spelt(np.vstack([each.T for each in stages]).ravel()), len(bodies)
         values = [scores[start : start + size] for start in range(0, len(scores), size)]
