@@ -32,7 +32,7 @@ the weaker it is, the more drifts look like a new prior."""
 _RISK, _HARM = 0.005, 0.2
 """The share of the cost that being wrong may be expected to add, and that per squared logit."""
 _LEAST_MOVE = 0.02
-"""In logits. A smaller correction is not worth a policy."""
+"""In logits. With less left of a shift, as under a fault, the policy is exactly the reference's."""
 LEAST_ODDS = 1 / 3
 """What is left, at least, of the odds of a class that is costly to miss."""
 _COSTLY = 1.5
