@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 from priorwatch.engine.kernel import Supervisor
 
-NOTICE = "compiling the engine, which takes some seconds; later runs start at once"
+NOTICE = "compiling what this run needs, which takes some seconds the first time"
 
 
 def _print(text: str) -> None:
